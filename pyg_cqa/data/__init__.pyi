@@ -1,0 +1,5 @@
+from .knowledge_graph import KnowledgeGraph as KnowledgeGraph
+from .query_set import QuerySet as QuerySet
+from .query_set import QueryTable as QueryTable
+from .ragged import Ragged as Ragged
+from .vocabulary import Vocabulary as Vocabulary

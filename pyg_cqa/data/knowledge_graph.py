@@ -1,0 +1,192 @@
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_cqa.data.vocabulary import Vocabulary
+from pyg_cqa.errors import CQAWarning, DataError
+from pyg_cqa.kernels.sparse_rows import SparseRows
+from pyg_cqa.query.shape import Shape, relabel, split
+from pyg_cqa.query.tree import Query
+
+SPLITS = ("train", "valid", "test")
+Facts = Literal["none", "train", "train+valid", "train+valid+test"]
+NamedTriples = Iterable[tuple[str, str, str]]
+
+
+class KnowledgeGraph:
+    """Facts over named entities and relations, split into train, valid and test.
+
+    A fact is stored once, in its first split and without its inverse. Queries and models use
+    *edge types*: relation ``r`` is edge type ``2 * r`` from head to tail and ``2 * r + 1`` back.
+    Treat a graph as immutable; methods that change it return a new one.
+
+    Args:
+        entities: The entity names, in id order.
+        relations: The relation names, in id order, without inverses.
+        splits: ``[facts, 3]`` (head, relation, tail) ids under ``train``, ``valid``, ``test``.
+    """
+
+    def __init__(
+        self,
+        entities: Vocabulary | Iterable[str],
+        relations: Vocabulary | Iterable[str],
+        splits: Mapping[str, Tensor],
+    ) -> None:
+        self.entities = _vocabulary(entities, "entity")
+        self.relations = _vocabulary(relations, "relation")
+        if unknown := set(splits) - set(SPLITS):
+            raise DataError(f"unknown split {min(unknown)!r}; use {', '.join(SPLITS)}")
+        if self.num_nodes**2 * self.num_edge_types >= 2**63:
+            raise DataError("entities x entities x relations must stay below 2^62")
+        self.splits: dict[str, Tensor] = {}
+        seen = np.empty(0, dtype=np.int64)
+        shape = (self.num_nodes, self.num_relations, self.num_nodes)
+        for name in SPLITS:
+            triples = self._checked(splits.get(name, torch.empty(0, 3, dtype=torch.long)), name)
+            keys = np.sort((triples[:, 0] * shape[1] + triples[:, 1]) * shape[2] + triples[:, 2])
+            keys = keys[np.diff(keys, prepend=-1) > 0]
+            keys = keys[~np.isin(keys, seen, assume_unique=True)]
+            seen = np.concatenate([seen, keys])
+            self.splits[name] = torch.from_numpy(np.stack(np.unravel_index(keys, shape), axis=1))
+        self._adjacency: dict[str, SparseRows] = {}
+
+    def _checked(self, triples: Tensor, name: str) -> np.ndarray:
+        if triples.dim() != 2 or triples.size(1) != 3 or triples.is_floating_point():
+            found = f"{triples.dtype} {list(triples.shape)}"
+            raise DataError(f"the {name} split must be integer ids [facts, 3], got {found}")
+        array = triples.cpu().long().numpy()
+        for ids, names in (array[:, ::2], self.entities), (array[:, 1], self.relations):
+            if len(bad := ids[(ids < 0) | (ids >= len(names))]):
+                raise DataError(
+                    f"the {name} split has {names.kind} id {bad[0]}, outside 0 to {len(names) - 1}"
+                )
+        return array
+
+    @staticmethod
+    def from_triples(
+        train: NamedTriples, valid: NamedTriples = (), test: NamedTriples = ()
+    ) -> KnowledgeGraph:
+        """A graph from (head, relation, tail) names.
+
+        Ids follow the sorted names of train and valid, so the order of the facts does not
+        matter. Test facts that mention anything else are left out, with a warning.
+        """
+        named = dict(zip(SPLITS, map(list, (train, valid, test)), strict=True))
+        known = named["train"] + named["valid"]
+        entities = Vocabulary(sorted({e for h, _, t in known for e in (h, t)}), "entity")
+        relations = Vocabulary(sorted({r for _, r, _ in known}), "relation")
+        e, r = entities.ids, relations.ids
+        splits = {}
+        for name, triples in named.items():
+            ids = [(e.get(h, -1), r.get(p, -1), e.get(t, -1)) for h, p, t in triples]
+            splits[name] = torch.from_numpy(np.array(ids, dtype=np.int64).reshape(-1, 3))
+        usable = (splits["test"] >= 0).all(dim=1)
+        if not usable.all():
+            message = f"left out {int((~usable).sum())} test triples with names seen nowhere else"
+            warnings.warn(message, CQAWarning, stacklevel=2)
+        return KnowledgeGraph(entities, relations, splits | {"test": splits["test"][usable]})
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of entities."""
+        return len(self.entities)
+
+    @property
+    def num_relations(self) -> int:
+        """The number of relations, without inverses."""
+        return len(self.relations)
+
+    @property
+    def num_edge_types(self) -> int:
+        """The number of relations with their inverses: a model's ``num_relations``."""
+        return 2 * len(self.relations)
+
+    def triples(self, facts: str = "train") -> Tensor:
+        """The ``[facts, 3]`` ids of one split, of several joined by ``+``, or of ``"none"``."""
+        if facts not in (*SPLITS, *get_args(Facts)):
+            choices = ", ".join(dict.fromkeys((*get_args(Facts), *SPLITS)))
+            raise DataError(f"unknown facts {facts!r}; use one of {choices}")
+        parts = [self.splits[name] for name in facts.split("+") if name != "none"]
+        return torch.cat([self.splits["train"][:0], *parts])
+
+    def edges(self, facts: str = "train") -> tuple[Tensor, Tensor]:
+        """PyG's ``edge_index`` and ``edge_type`` of these facts and their inverses."""
+        return directed_edges(self.triples(facts))
+
+    def adjacency(self, facts: str = "train") -> SparseRows:
+        """The tails of each (head, edge type) under these facts."""
+        if facts not in self._adjacency:
+            self._adjacency[facts] = SparseRows.from_edges(*self.edges(facts), self.num_nodes)
+        return self._adjacency[facts]
+
+    def with_splits(self, **splits: Tensor) -> KnowledgeGraph:
+        """A graph with the same names, in which the given splits are replaced."""
+        return KnowledgeGraph(self.entities, self.relations, self.splits | splits)
+
+    def without_test(self) -> KnowledgeGraph:
+        """All that a model may see."""
+        return self.with_splits(test=self.triples("none"))
+
+    def hold_out(
+        self, fraction: float = 0.05, *, into: str = "valid", seed: int = 0
+    ) -> KnowledgeGraph:
+        """Move a random ``fraction`` of the train facts, with their inverses, ``into`` a split.
+
+        Every entity and relation keeps a training fact, so fewer may move than were asked for.
+        """
+        if not 0 <= fraction < 1 or into not in SPLITS[1:]:
+            raise DataError(
+                f"cannot hold out {fraction} into {into!r}; "
+                "give a fraction from 0 to below 1, and valid or test"
+            )
+        train = self.splits["train"]
+        train = train[torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))]
+        position = torch.arange(len(train))
+        free = torch.ones(len(train), dtype=torch.bool)
+        for ids, size in (train[:, ::2], self.num_nodes), (train[:, 1:2], self.num_relations):
+            last = torch.full((size,), -1).scatter_reduce(
+                0, ids.flatten(), position.repeat_interleave(ids.size(1)), "amax"
+            )
+            free[last[last >= 0]] = False
+        moved = free & (free.cumsum(0) <= round(fraction * len(train)))
+        held = torch.cat([self.splits[into], train[moved]])
+        return self.with_splits(train=train[~moved], **{into: held})
+
+    def encode(self, query: Query) -> tuple[Shape, list[int]]:
+        """The shape and the row of ids of a query that uses names, labels or ids."""
+        return split(
+            relabel(
+                query,
+                lambda anchor: self.entities.index(anchor.entity),
+                lambda step: (self.relations.index(step.relation), step.inverse),
+            )
+        )
+
+    def decode(self, query: Query) -> Query:
+        """The query with each id replaced by its name."""
+        return relabel(
+            query,
+            lambda anchor: self.entities[self.entities.index(anchor.entity)],
+            lambda step: (self.relations[self.relations.index(step.relation)], step.inverse),
+        )
+
+    def __repr__(self) -> str:
+        sizes = "".join(f", {name}={len(ids)}" for name, ids in self.splits.items() if len(ids))
+        return f"KnowledgeGraph(entities={self.num_nodes}, relations={self.num_relations}{sizes})"
+
+
+def directed_edges(triples: Tensor) -> tuple[Tensor, Tensor]:
+    """``edge_index`` and ``edge_type`` of ``[facts, 3]`` ids: the facts, then their inverses."""
+    head, relation, tail = triples.T
+    edge_index = torch.stack([torch.cat([head, tail]), torch.cat([tail, head])])
+    return edge_index, torch.cat([2 * relation, 2 * relation + 1])
+
+
+def _vocabulary(names: Vocabulary | Iterable[str], kind: str) -> Vocabulary:
+    return names if isinstance(names, Vocabulary) else Vocabulary(names, kind)

@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from pyg_cqa.errors import DataError, QueryError
+
+
+class Vocabulary:
+    """The names of entities or relations, kept exactly; a name's position is its id.
+
+    Args:
+        names: Distinct names, in id order.
+        kind: ``"entity"`` or ``"relation"``, for messages.
+        labels: Display labels by name. They need not be distinct or complete.
+    """
+
+    def __init__(
+        self, names: Iterable[str], kind: str, labels: Mapping[str, str] | None = None
+    ) -> None:
+        self.names = tuple(names)
+        self.kind = kind
+        self.ids = {name: i for i, name in enumerate(self.names)}
+        if len(self.ids) < len(self.names):
+            twice = next(name for i, name in enumerate(self.names) if self.ids[name] != i)
+            raise DataError(f"the {kind} name {twice!r} stands for two different ids")
+        self.labels = {name: text for name, text in (labels or {}).items() if name in self.ids}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.ids
+
+    def __getitem__(self, index: int) -> str:
+        return self.names[index]
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self)} {self.kind} names)"
+
+    def label(self, index: int) -> str:
+        """What to show for an id: its label, or else its name."""
+        return self.labels.get(self.names[index], self.names[index])
+
+    def index(self, key: str | int) -> int:
+        """The id of a name, of a label that only one name has, or of an id in range."""
+        if not isinstance(key, str):
+            if not 0 <= key < len(self):
+                raise QueryError(f"{self.kind} id {key} is outside 0 to {len(self) - 1}")
+            return int(key)
+        if key in self.ids:
+            return self.ids[key]
+        owners = self._names_by_label.get(key, [])
+        if len(owners) == 1:
+            return self.ids[owners[0]]
+        if owners:
+            listed = ", ".join(map(repr, owners[:20])) + (", ..." if len(owners) > 20 else "")
+            raise QueryError(f"the label {key!r} is ambiguous; use one of the names {listed}")
+        raise QueryError(f"unknown {self.kind} {key!r}{self._suggestion(key)}")
+
+    @cached_property
+    def _names_by_label(self) -> dict[str, list[str]]:
+        owners = defaultdict(list)
+        for name, label in self.labels.items():
+            owners[label].append(name)
+        return dict(owners)
+
+    def _suggestion(self, key: str) -> str:
+        folded = {text.casefold(): text for text in (*self._names_by_label, *self.names)}
+        close = difflib.get_close_matches(key[:200].casefold(), folded, n=3, cutoff=0.6)
+        return f"; did you mean {' or '.join(repr(folded[c]) for c in close)}?" if close else ""

@@ -1,0 +1,5 @@
+"""Readers and writers: triples, BetaE folders, checkpoints and the model folder."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,105 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """Some rows of a ``[relations, nodes, nodes]`` tensor. A row that is absent is zero.
+
+    Rows are found by key, so nothing of size relations x nodes is held. They may lie anywhere in
+    ``col`` and ``value``, so a cache can append rows without moving the old ones.
+
+    Attributes:
+        num_nodes: The length of a row.
+        key: ``relation * num_nodes + head`` of each row, ascending. ``[rows]``, int64.
+        start: Where each row begins in ``col`` and ``value``. ``[rows]``, int64.
+        stop: Where it ends. ``[rows]``, int64.
+        col: Tails, ascending within a row. ``[entries]``, int32.
+        value: Memberships, none negative. ``[entries]``, float32.
+    """
+
+    num_nodes: int
+    key: Tensor
+    start: Tensor
+    stop: Tensor
+    col: Tensor
+    value: Tensor
+
+    @staticmethod
+    def from_edges(
+        edge_index: Tensor, edge_type: Tensor, num_nodes: int, value: Tensor | None = None
+    ) -> SparseRows:
+        """Rows from distinct edges ``[2, edges]``, with ``value`` ``[edges]`` or else ones."""
+        head, tail = edge_index.long()
+        key = edge_type.long() * num_nodes + head
+        order = (key * num_nodes + tail).argsort()
+        key, count = key[order].unique_consecutive(return_counts=True)
+        stop = count.cumsum(0)
+        value = torch.ones(len(order), device=key.device) if value is None else value[order]
+        return SparseRows(num_nodes, key, stop - count, stop, tail[order].int(), value.float())
+
+    @property
+    def num_entries(self) -> int:
+        """The number of stored memberships."""
+        return int((self.stop - self.start).sum())
+
+    def find(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
+        """The start and the length of each wanted row; the length of an absent one is 0."""
+        key = relation.long() * self.num_nodes + head
+        if len(self.key) == 0:
+            return torch.zeros_like(key), torch.zeros_like(key)
+        slot = torch.searchsorted(self.key, key).clamp_(max=len(self.key) - 1)
+        start = self.start[slot]
+        return start, (self.stop[slot] - start) * (self.key[slot] == key)
+
+    def count(self, head: Tensor, relation: Tensor) -> Tensor:
+        """The number of entries in each wanted row."""
+        return self.find(head, relation)[1]
+
+    def gather(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
+        """The entries of the wanted rows, as (position in ``head``, tail) pairs."""
+        owner, entry = expand_ranges(*self.find(head, relation))
+        return owner, self.col[entry].long()
+
+    def contains(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
+        """Whether each entry is stored."""
+        low, length = self.find(head, relation)
+        stop = high = low + length
+        if not length.any():
+            return length > 0
+        last = len(self.col) - 1
+        for _ in range(int(length.max()).bit_length()):  # One binary search per entry, in step.
+            middle = (low + high) // 2
+            right = (self.col[middle.clamp(max=last)] < tail) & (low < high)
+            low, high = torch.where(right, middle + 1, low), torch.where(right, high, middle)
+        return (low < stop) & (self.col[low.clamp(max=last)] == tail)
+
+    def head_of(self, entry: Tensor) -> Tensor:
+        """The head of the row that holds each position of ``col``."""
+        starts, heads = self._rows_by_position
+        return heads[torch.searchsorted(starts, entry, right=True) - 1]
+
+    @cached_property
+    def _rows_by_position(self) -> tuple[Tensor, Tensor]:
+        filled = self.stop > self.start
+        starts, order = self.start[filled].sort()
+        return starts, self.key[filled][order] % self.num_nodes
+
+    def to(self, device: torch.device | str) -> SparseRows:
+        """These rows on ``device``."""
+        if self.key.device == torch.device(device):
+            return self
+        names = ("key", "start", "stop", "col", "value")
+        return replace(self, **{name: getattr(self, name).to(device) for name in names})
+
+
+def expand_ranges(start: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+    """Every position in the ranges ``start[i] : start[i] + length[i]``, as (i, position)."""
+    owner = torch.repeat_interleave(length)
+    shift = start - length.cumsum(0) + length
+    return owner, torch.arange(len(owner), device=owner.device) + shift[owner]

@@ -1,0 +1,5 @@
+"""Queries and their shapes. Knows no graph and no model."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

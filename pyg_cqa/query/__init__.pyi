@@ -1,0 +1,14 @@
+from .betae import betae_structure as betae_structure
+from .betae import from_betae as from_betae
+from .betae import to_betae as to_betae
+from .shape import BENCHMARK_SHAPES as BENCHMARK_SHAPES
+from .shape import NEGATION_SHAPES as NEGATION_SHAPES
+from .shape import POSITIVE_SHAPES as POSITIVE_SHAPES
+from .shape import Shape as Shape
+from .shape import split as split
+from .tree import Anchor as Anchor
+from .tree import And as And
+from .tree import Not as Not
+from .tree import Or as Or
+from .tree import Projection as Projection
+from .tree import Query as Query

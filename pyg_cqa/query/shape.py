@@ -1,0 +1,198 @@
+"""A query splits into its shape and a row of ids, so like queries share one table and one plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import count
+
+from lark import Lark, LarkError, Token, Transformer
+
+from pyg_cqa.errors import QueryError
+from pyg_cqa.query.tree import Anchor, And, Not, Or, Projection, Query
+
+SHAPE_NAMES = {
+    "1p": "p(e)",
+    "2p": "p(p(e))",
+    "3p": "p(p(p(e)))",
+    "2i": "i(p(e),p(e))",
+    "3i": "i(p(e),p(e),p(e))",
+    "pi": "i(p(p(e)),p(e))",
+    "ip": "p(i(p(e),p(e)))",
+    "2u": "u(p(e),p(e))",
+    "up": "p(u(p(e),p(e)))",
+    "2in": "i(p(e),n(p(e)))",
+    "3in": "i(p(e),p(e),n(p(e)))",
+    "inp": "p(i(p(e),n(p(e))))",
+    "pin": "i(p(p(e)),n(p(e)))",
+    "pni": "i(n(p(p(e))),p(e))",
+    "4p": "p(p(p(p(e))))",
+    "4i": "i(p(e),p(e),p(e),p(e))",
+}
+POSITIVE_SHAPES = ("1p", "2p", "3p", "2i", "3i", "pi", "ip", "2u", "up")
+NEGATION_SHAPES = ("2in", "3in", "inp", "pin", "pni")
+BENCHMARK_SHAPES = POSITIVE_SHAPES + NEGATION_SHAPES
+
+_NAME_OF = {spelling: name for name, spelling in SHAPE_NAMES.items()}
+_LETTERS: dict[type[Query], str] = {Anchor: "e", Projection: "p", Not: "n", And: "i", Or: "u"}
+
+
+@dataclass(frozen=True, repr=False)
+class Shape:
+    """A query without its entities and relations. Get one from :meth:`of` or :func:`split`.
+
+    Attributes:
+        tree: The query in which each entity and relation is its column in a row of ids. Columns
+            count up in post-order. A relation's column holds an *edge type*: ``2 * relation``
+            going from head to tail and ``2 * relation + 1`` going back.
+    """
+
+    tree: Query
+
+    @staticmethod
+    def of(shape: Shape | str) -> Shape:
+        """The shape with a name such as ``"2in"`` or a spelling such as ``"i(p(e),n(p(e)))"``."""
+        if isinstance(shape, Shape):
+            return shape
+        try:
+            tree = _spelling_parser().parse(SHAPE_NAMES.get(shape.strip().lower(), shape))
+        except LarkError:
+            raise QueryError(
+                f"unknown shape {shape!r}; use one of {', '.join(SHAPE_NAMES)}, or spell it with "
+                "e (entity), p (projection), i (and), u (or) and n (not), as in i(p(e),n(p(e)))"
+            ) from None
+        assert isinstance(tree, Query)
+        return split(tree)[0]
+
+    @cached_property
+    def name(self) -> str:
+        """The usual name, or else the spelling; :meth:`of` reads both."""
+        spelling = _spell(self.tree)
+        return _NAME_OF.get(spelling, spelling)
+
+    @cached_property
+    def entity_columns(self) -> list[int]:
+        """The columns that hold anchors."""
+        return [column(node) for node in self.tree.walk() if isinstance(node, Anchor)]
+
+    @cached_property
+    def relation_columns(self) -> list[int]:
+        """The columns that hold edge types."""
+        return [column(node) for node in self.tree.walk() if isinstance(node, Projection)]
+
+    @property
+    def width(self) -> int:
+        """The length of a row of ids."""
+        return len(self.entity_columns) + len(self.relation_columns)
+
+    @cached_property
+    def has_negation(self) -> bool:
+        """Whether any part is negated."""
+        return any(isinstance(node, Not) for node in self.tree.walk())
+
+    def fill(self, ids: Sequence[int]) -> Query:
+        """The query that a row of ids stands for: the inverse of :func:`split`."""
+        return relabel(
+            self.tree,
+            lambda anchor: ids[column(anchor)],
+            lambda step: (ids[column(step)] // 2, bool(ids[column(step)] % 2)),
+        )
+
+    def __repr__(self) -> str:
+        return f"Shape({self.name!r})"
+
+
+def column(node: Anchor | Projection) -> int:
+    """The column of an id table that a node of :attr:`Shape.tree` reads."""
+    return int(node.entity if isinstance(node, Anchor) else node.relation)
+
+
+def relabel(
+    query: Query,
+    entity: Callable[[Anchor], str | int],
+    relation: Callable[[Projection], tuple[str | int, bool]],
+) -> Query:
+    """A copy of ``query`` with new entities and (relation, inverse) pairs, asked in post-order."""
+    if isinstance(query, Anchor):
+        return Anchor(entity(query))
+    children = tuple(relabel(child, entity, relation) for child in query.children)
+    if isinstance(query, Projection):
+        return Projection(children[0], *relation(query))
+    return _rebuild(query, children)
+
+
+def split(query: Query) -> tuple[Shape, list[int]]:
+    """The shape and the row of ids of a query whose entities and relations are ids.
+
+    Branches are put in a fixed order, so ``a & ~b`` and ``~b & a`` have one shape.
+    """
+    ids: list[int] = []
+    columns = count()
+
+    def take(value: str | int, edge: Projection | None = None) -> int:
+        if isinstance(value, str):
+            raise QueryError(f"{value!r} is a name, not an id; use KnowledgeGraph.encode")
+        ids.append(value if edge is None else 2 * value + edge.inverse)
+        return next(columns)
+
+    tree = relabel(
+        _ordered(query),
+        lambda anchor: take(anchor.entity),
+        lambda step: (take(step.relation, step), False),
+    )
+    return Shape(tree), ids
+
+
+def _rebuild(query: Query, children: tuple[Query, ...]) -> Query:
+    if isinstance(query, And | Or):
+        return type(query)(children)
+    if isinstance(query, Projection):
+        return Projection(children[0], query.relation, query.inverse)
+    return Not(children[0]) if isinstance(query, Not) else query
+
+
+def _ordered(query: Query) -> Query:
+    """Longer branches first, then positive before negated: the order of the BetaE files."""
+
+    def key(branch: Query) -> tuple[int, bool, str]:
+        spelling = _spell(branch)
+        return -spelling.count("p"), isinstance(branch, Not), spelling
+
+    children = [_ordered(child) for child in query.children]
+    return _rebuild(query, tuple(sorted(children, key=key) if len(children) > 1 else children))
+
+
+def _spell(query: Query) -> str:
+    inner = ",".join(map(_spell, query.children))
+    return _LETTERS[type(query)] + (f"({inner})" if inner else "")
+
+
+class _Spelling(Transformer[Token, Query]):
+    def anchor(self, _: list[Query]) -> Query:
+        return Anchor(0)
+
+    def projection(self, operands: list[Query]) -> Query:
+        return Projection(operands[0], 0)
+
+    def negation(self, operands: list[Query]) -> Query:
+        return Not(operands[0])
+
+    def intersection(self, operands: list[Query]) -> Query:
+        return And(tuple(operands))
+
+    def union(self, operands: list[Query]) -> Query:
+        return Or(tuple(operands))
+
+
+@cache
+def _spelling_parser() -> Lark:
+    grammar = r"""
+        start: "e"                            -> anchor
+             | "p" "(" start ")"              -> projection
+             | "n" "(" start ")"              -> negation
+             | "i" "(" start ("," start)+ ")" -> intersection
+             | "u" "(" start ("," start)+ ")" -> union
+        %ignore /\s+/
+    """
+    return Lark(grammar, parser="lalr", transformer=_Spelling())

@@ -1,0 +1,123 @@
+"""The one query type: an immutable expression tree that denotes a set of entities."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pyg_cqa.errors import QueryError
+
+MAX_DEPTH = 128
+MAX_SIZE = 10_000
+
+
+@dataclass(frozen=True)
+class Query:
+    """A set of entities, built from anchors with :meth:`follow`, ``&``, ``|`` and ``~``.
+
+    Entities and relations are names (``str``) or ids (``int``).
+
+    Example:
+        >>> winners = Anchor("Turing Award").follow("won", inverse=True)
+        >>> learners = Anchor("Deep Learning").follow("field", inverse=True)
+        >>> universities = (winners & ~learners).follow("works_at")
+    """
+
+    depth: int = field(init=False, repr=False, compare=False)
+    size: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for child in self.children:
+            if not isinstance(child, Query):
+                raise QueryError(f"{child!r} is not a query; wrap an entity in Anchor(...)")
+        object.__setattr__(self, "depth", 1 + max((c.depth for c in self.children), default=0))
+        object.__setattr__(self, "size", 1 + sum(c.size for c in self.children))
+        if self.depth > MAX_DEPTH:
+            raise QueryError(f"the query nests more than {MAX_DEPTH} operations deep")
+        if self.size > MAX_SIZE:
+            raise QueryError(f"the query has more than {MAX_SIZE:,} operations")
+
+    @property
+    def children(self) -> tuple[Query, ...]:
+        """The direct operands."""
+        return ()
+
+    def walk(self) -> Iterator[Query]:
+        """Every node of the tree, operands before their operation."""
+        for child in self.children:
+            yield from child.walk()
+        yield self
+
+    def follow(self, relation: str | int, *, inverse: bool = False) -> Projection:
+        """The tails of ``relation`` from this set or, with ``inverse``, its heads."""
+        return Projection(self, relation, inverse)
+
+    def __and__(self, other: Query) -> And:
+        return And((self, other))
+
+    def __or__(self, other: Query) -> Or:
+        return Or((self, other))
+
+    def __invert__(self) -> Query:
+        return self.operand if isinstance(self, Not) else Not(self)
+
+    def __bool__(self) -> bool:
+        # Python's own `a and b` would silently drop `a`.
+        raise QueryError("combine queries with &, | and ~, not with and, or and not")
+
+
+@dataclass(frozen=True)
+class Anchor(Query):
+    """The set that holds one entity."""
+
+    entity: str | int
+
+
+@dataclass(frozen=True)
+class _Unary(Query):
+    operand: Query
+
+    @property
+    def children(self) -> tuple[Query, ...]:
+        return (self.operand,)
+
+
+@dataclass(frozen=True)
+class Projection(_Unary):
+    """The entities one ``relation`` step from ``operand``; tail to head if ``inverse``."""
+
+    relation: str | int
+    inverse: bool = False
+
+
+@dataclass(frozen=True)
+class Not(_Unary):
+    """Every entity outside ``operand``."""
+
+
+@dataclass(frozen=True)
+class _Junction(Query):
+    operands: tuple[Query, ...]
+
+    def __post_init__(self) -> None:
+        flat: list[Query] = []
+        for operand in self.operands:
+            flat += operand.children if type(operand) is type(self) else [operand]
+        if len(flat) < 2:
+            raise QueryError(f"{type(self).__name__} needs two operands or more, got {len(flat)}")
+        object.__setattr__(self, "operands", tuple(flat))
+        super().__post_init__()
+
+    @property
+    def children(self) -> tuple[Query, ...]:
+        return self.operands
+
+
+@dataclass(frozen=True)
+class And(_Junction):
+    """The intersection of ``operands``. Nested intersections are flattened."""
+
+
+@dataclass(frozen=True)
+class Or(_Junction):
+    """The union of ``operands``. Nested unions are flattened."""
