@@ -8,7 +8,10 @@ from .shape import Shape as Shape
 from .shape import split as split
 from .tree import Anchor as Anchor
 from .tree import And as And
+from .tree import Everything as Everything
+from .tree import Exists as Exists
 from .tree import Not as Not
 from .tree import Or as Or
 from .tree import Projection as Projection
 from .tree import Query as Query
+from .tree import Variable as Variable

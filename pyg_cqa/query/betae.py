@@ -29,7 +29,9 @@ def from_betae(query: Any) -> Query:
             return And(tuple(read(branch, depth + 1) for branch in node))
         result = read(node[0], depth + 1)
         for step in last:
-            result = Not(result) if step == NEGATION else Projection(result, step >> 1, step % 2 > 0)
+            result = (
+                Not(result) if step == NEGATION else Projection(result, step >> 1, step % 2 > 0)
+            )
         return result
 
     return read(query, 0)
@@ -53,6 +55,11 @@ def _nest(node: Query, cells: list[Any], negation: Any, union: Any) -> Any:
         node = node.operand
     if isinstance(node, Anchor):
         start = cells[column(node)]
+    elif not isinstance(node, And | Or):
+        raise QueryError(
+            f"BetaE tuples cannot hold {type(node).__name__}: they describe only trees whose "
+            "leaves are all anchors"
+        )
     else:
         start = tuple(_nest(child, cells, negation, union) for child in node.children)
         start += ((union,),) if isinstance(node, Or) else ()

@@ -10,7 +10,7 @@ from itertools import count
 from lark import Lark, LarkError, Token, Transformer
 
 from pyg_cqa.errors import QueryError
-from pyg_cqa.query.tree import Anchor, And, Not, Or, Projection, Query
+from pyg_cqa.query.tree import Anchor, And, Everything, Exists, Not, Or, Projection, Query, Variable
 
 SHAPE_NAMES = {
     "1p": "p(e)",
@@ -29,13 +29,26 @@ SHAPE_NAMES = {
     "pni": "i(n(p(p(e))),p(e))",
     "4p": "p(p(p(p(e))))",
     "4i": "i(p(e),p(e),p(e),p(e))",
+    "2m": "x(p(e),i(p(v),p(v)))",
+    "2nm": "x(p(e),i(p(v),n(p(v))))",
+    "2il": "i(p(e),p(a))",
+    "3c": "x(p(e),i(p(i(p(e),p(v))),p(v)))",
 }
 POSITIVE_SHAPES = ("1p", "2p", "3p", "2i", "3i", "pi", "ip", "2u", "up")
 NEGATION_SHAPES = ("2in", "3in", "inp", "pin", "pni")
 BENCHMARK_SHAPES = POSITIVE_SHAPES + NEGATION_SHAPES
 
 _NAME_OF = {spelling: name for name, spelling in SHAPE_NAMES.items()}
-_LETTERS: dict[type[Query], str] = {Anchor: "e", Projection: "p", Not: "n", And: "i", Or: "u"}
+_LETTERS: dict[type[Query], str] = {
+    Anchor: "e",
+    Projection: "p",
+    Not: "n",
+    And: "i",
+    Or: "u",
+    Everything: "a",
+    Exists: "x",
+    Variable: "v",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +73,8 @@ class Shape:
         except LarkError:
             raise QueryError(
                 f"unknown shape {shape!r}; use one of {', '.join(SHAPE_NAMES)}, or spell it with "
-                "e (entity), p (projection), i (and), u (or) and n (not), as in i(p(e),n(p(e)))"
+                "e (entity), p (projection), i (and), u (or), n (not), a (all entities), "
+                "x (exists) and v (its variable), as in i(p(e),n(p(e)))"
             ) from None
         assert isinstance(tree, Query)
         return split(tree)[0]
@@ -91,6 +105,11 @@ class Shape:
         """Whether any part is negated."""
         return any(isinstance(node, Not) for node in self.tree.walk())
 
+    @cached_property
+    def is_tree(self) -> bool:
+        """Whether the query needs no conditioning: it has no :class:`Exists` and no variable."""
+        return not any(isinstance(node, Exists | Variable) for node in self.tree.walk())
+
     def fill(self, ids: Sequence[int]) -> Query:
         """The query that a row of ids stands for: the inverse of :func:`split`."""
         return relabel(
@@ -118,7 +137,7 @@ def relabel(
         return Anchor(entity(query))
     children = tuple(relabel(child, entity, relation) for child in query.children)
     if isinstance(query, Projection):
-        return Projection(children[0], *relation(query))
+        return Projection(children[0], *relation(query), query.variable)
     return _rebuild(query, children)
 
 
@@ -127,6 +146,10 @@ def split(query: Query) -> tuple[Shape, list[int]]:
 
     Branches are put in a fixed order, so ``a & ~b`` and ``~b & a`` have one shape.
     """
+    if free := query.free_variables:
+        raise QueryError(
+            f"Variable({max(free)}) is bound by no Exists; use it in the body of Exists(domain, body)"
+        )
     ids: list[int] = []
     columns = count()
 
@@ -148,22 +171,28 @@ def _rebuild(query: Query, children: tuple[Query, ...]) -> Query:
     if isinstance(query, And | Or):
         return type(query)(children)
     if isinstance(query, Projection):
-        return Projection(children[0], query.relation, query.inverse)
+        return Projection(children[0], query.relation, query.inverse, query.variable)
+    if isinstance(query, Exists):
+        return Exists(children[0], children[1], query.variable)
     return Not(children[0]) if isinstance(query, Not) else query
 
 
 def _ordered(query: Query) -> Query:
     """Longer branches first, then positive before negated: the order of the BetaE files."""
 
-    def key(branch: Query) -> tuple[int, bool, str]:
+    def key(branch: Query) -> tuple[int, bool, bool, str]:
         spelling = _spell(branch)
-        return -spelling.count("p"), isinstance(branch, Not), spelling
+        return -spelling.count("p"), isinstance(branch, Not), "a" in spelling, spelling
 
     children = [_ordered(child) for child in query.children]
-    return _rebuild(query, tuple(sorted(children, key=key) if len(children) > 1 else children))
+    if isinstance(query, And | Or):
+        children.sort(key=key)
+    return _rebuild(query, tuple(children))
 
 
 def _spell(query: Query) -> str:
+    if isinstance(query, Variable) and query.index:
+        return f"v{query.index}"
     inner = ",".join(map(_spell, query.children))
     return _LETTERS[type(query)] + (f"({inner})" if inner else "")
 
@@ -171,6 +200,15 @@ def _spell(query: Query) -> str:
 class _Spelling(Transformer[Token, Query]):
     def anchor(self, _: list[Query]) -> Query:
         return Anchor(0)
+
+    def everything(self, _: list[Query]) -> Query:
+        return Everything()
+
+    def variable(self, digits: list[Token]) -> Query:
+        return Variable(*map(int, digits))
+
+    def exists(self, operands: list[Query]) -> Query:
+        return Exists(operands[0], operands[1])
 
     def projection(self, operands: list[Query]) -> Query:
         return Projection(operands[0], 0)
@@ -189,6 +227,9 @@ class _Spelling(Transformer[Token, Query]):
 def _spelling_parser() -> Lark:
     grammar = r"""
         start: "e"                            -> anchor
+             | "a"                            -> everything
+             | "v" /[0-9]{1,3}/?              -> variable
+             | "x" "(" start "," start ")"    -> exists
              | "p" "(" start ")"              -> projection
              | "n" "(" start ")"              -> negation
              | "i" "(" start ("," start)+ ")" -> intersection

@@ -42,6 +42,11 @@ class Query:
         """The direct operands."""
         return ()
 
+    @property
+    def free_variables(self) -> frozenset[int]:
+        """The indices, as seen from this node, of the variables that it reads but does not bind."""
+        return frozenset().union(*(child.free_variables for child in self.children))
+
     def walk(self) -> Iterator[Query]:
         """Every node of the tree, operands before their operation."""
         for child in self.children:
@@ -74,6 +79,51 @@ class Anchor(Query):
 
 
 @dataclass(frozen=True)
+class Everything(Query):
+    """The set of all entities: what a variable with no anchor ranges over."""
+
+
+@dataclass(frozen=True)
+class Variable(Query):
+    """The set that holds the one entity bound by an enclosing :class:`Exists`.
+
+    ``index`` counts the bodies around this node from the inside, so 0 is the nearest.
+    """
+
+    index: int = 0
+
+    def __post_init__(self) -> None:
+        if type(self.index) is not int or self.index < 0:
+            raise QueryError(f"a Variable's index is an integer from 0 up, got {self.index!r}")
+        super().__post_init__()
+
+    @property
+    def free_variables(self) -> frozenset[int]:
+        return frozenset({self.index})
+
+
+@dataclass(frozen=True)
+class Exists(Query):
+    """Conditioning: the membership of ``x`` is the maximum of ``domain(c) * body(x)`` over ``c``.
+
+    :class:`Variable` stands for ``c`` in ``body``, not in ``domain``. ``variable`` is the user's
+    name for ``c``; it takes no part in equality.
+    """
+
+    domain: Query
+    body: Query
+    variable: str | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def children(self) -> tuple[Query, ...]:
+        return self.domain, self.body
+
+    @property
+    def free_variables(self) -> frozenset[int]:
+        return self.domain.free_variables | {i - 1 for i in self.body.free_variables if i}
+
+
+@dataclass(frozen=True)
 class _Unary(Query):
     operand: Query
 
@@ -84,10 +134,14 @@ class _Unary(Query):
 
 @dataclass(frozen=True)
 class Projection(_Unary):
-    """The entities one ``relation`` step from ``operand``; tail to head if ``inverse``."""
+    """The entities one ``relation`` step from ``operand``; tail to head if ``inverse``.
+
+    ``variable`` is the user's name for what ranges over ``operand``; it takes no part in equality.
+    """
 
     relation: str | int
     inverse: bool = False
+    variable: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
