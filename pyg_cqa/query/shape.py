@@ -148,7 +148,7 @@ def split(query: Query) -> tuple[Shape, list[int]]:
     """
     if free := query.free_variables:
         raise QueryError(
-            f"Variable({max(free)}) is bound by no Exists; use it in the body of Exists(domain, body)"
+            f"Variable({max(free)}) is not bound; use it in the body of Exists(domain, body)"
         )
     ids: list[int] = []
     columns = count()
