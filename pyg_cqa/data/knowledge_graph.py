@@ -1,18 +1,26 @@
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Mapping
-from typing import Literal, get_args
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_cqa.data.vocabulary import Vocabulary
-from pyg_cqa.errors import CQAWarning, DataError
+from pyg_cqa.errors import DataError
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.query.shape import Shape, relabel, split
 from pyg_cqa.query.tree import Query
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+    from torch_geometric.data import Data, Dataset, HeteroData
+
+    from pyg_cqa.data.header import Columns
 
 SPLITS = ("train", "valid", "test")
 Facts = Literal["none", "train", "train+valid", "train+valid+test"]
@@ -69,6 +77,19 @@ class KnowledgeGraph:
         return array
 
     @staticmethod
+    def read(
+        path: str | PathLike[str],
+        *,
+        columns: Columns | None = None,
+        separator: str | None = None,
+        labels: str | PathLike[str] | Mapping[str, str] | None = None,
+    ) -> KnowledgeGraph:
+        """A graph from a file or a folder of splits: see :func:`pyg_cqa.io.read_graph`."""
+        from pyg_cqa.io.graph import read_graph
+
+        return read_graph(path, columns=columns, separator=separator, labels=labels)
+
+    @staticmethod
     def from_triples(
         train: NamedTriples, valid: NamedTriples = (), test: NamedTriples = ()
     ) -> KnowledgeGraph:
@@ -77,20 +98,72 @@ class KnowledgeGraph:
         Ids follow the sorted names of train and valid, so the order of the facts does not
         matter. Test facts that mention anything else are left out, with a warning.
         """
-        named = dict(zip(SPLITS, map(list, (train, valid, test)), strict=True))
-        known = named["train"] + named["valid"]
-        entities = Vocabulary(sorted({e for h, _, t in known for e in (h, t)}), "entity")
-        relations = Vocabulary(sorted({r for _, r, _ in known}), "relation")
-        e, r = entities.ids, relations.ids
-        splits = {}
-        for name, triples in named.items():
-            ids = [(e.get(h, -1), r.get(p, -1), e.get(t, -1)) for h, p, t in triples]
-            splits[name] = torch.from_numpy(np.array(ids, dtype=np.int64).reshape(-1, 3))
-        usable = (splits["test"] >= 0).all(dim=1)
-        if not usable.all():
-            message = f"left out {int((~usable).sum())} test triples with names seen nowhere else"
-            warnings.warn(message, CQAWarning, stacklevel=2)
-        return KnowledgeGraph(entities, relations, splits | {"test": splits["test"][usable]})
+        from pyg_cqa.data.tables import from_triples
+
+        return from_triples({"train": train, "valid": valid, "test": test})
+
+    @staticmethod
+    def from_dataframe(
+        train: pd.DataFrame,
+        valid: pd.DataFrame | None = None,
+        test: pd.DataFrame | None = None,
+        *,
+        columns: Columns | None = None,
+    ) -> KnowledgeGraph:
+        """A graph from data frames of names, numbered as in :meth:`from_triples`.
+
+        ``columns`` gives the head, relation and tail by name or position, where the usual column
+        names do not.
+        """
+        from pyg_cqa.data.tables import from_dataframes
+
+        return from_dataframes({"train": train, "valid": valid, "test": test}, columns)
+
+    @staticmethod
+    def from_pyg(
+        data: Data | HeteroData | Dataset,
+        valid: Data | HeteroData | Dataset | None = None,
+        test: Data | HeteroData | Dataset | None = None,
+        *,
+        entities: Sequence[str] | None = None,
+        relations: Sequence[str] | None = None,
+    ) -> KnowledgeGraph:
+        """A graph that keeps PyG's ids. The edges should not include their own inverses.
+
+        Args:
+            data: The training edges, or all edges with ``val_mask`` and ``test_mask``, or a
+                dataset such as ``FB15k_237``, ``WordNet18RR`` or ``RelLinkPredDataset``.
+            valid: The validation edges, where each split is a graph of its own.
+            test: The test edges, likewise.
+            entities: The names in id order; by default ``data.entity_names``, or the ids as text.
+            relations: The same for ``edge_type``; by default ``data.relation_names``.
+        """
+        from pyg_cqa.data.pyg import from_pyg
+
+        return from_pyg(data, valid, test, entities, relations)
+
+    @staticmethod
+    def from_networkx(graph: nx.Graph, *, relation: str = "relation") -> KnowledgeGraph:
+        """A graph whose relations are in the edge attribute ``relation``, or in text edge keys.
+
+        The edge attribute ``split`` and the node attribute ``label`` are read if present. An
+        undirected edge is a fact in both directions.
+        """
+        from pyg_cqa.data.nx import from_networkx
+
+        return from_networkx(graph, relation)
+
+    def to_pyg(self, facts: str = "train+valid+test") -> Data:
+        """These facts, without inverses, with a mask per split and the names in id order."""
+        from pyg_cqa.data.pyg import to_pyg
+
+        return to_pyg(self, facts)
+
+    def to_networkx(self, facts: str = "train+valid+test") -> nx.MultiDiGraph:
+        """These facts as edges between names, with the attributes ``relation`` and ``split``."""
+        from pyg_cqa.data.nx import to_networkx
+
+        return to_networkx(self, facts)
 
     @property
     def num_nodes(self) -> int:
@@ -128,6 +201,15 @@ class KnowledgeGraph:
     def with_splits(self, **splits: Tensor) -> KnowledgeGraph:
         """A graph with the same names, in which the given splits are replaced."""
         return KnowledgeGraph(self.entities, self.relations, self.splits | splits)
+
+    def with_labels(
+        self, entities: Mapping[str, str] | None = None, relations: Mapping[str, str] | None = None
+    ) -> KnowledgeGraph:
+        """The same graph with further display labels, by name."""
+        graph = copy.copy(self)
+        graph.entities = self.entities.with_labels(entities or {})
+        graph.relations = self.relations.with_labels(relations or {})
+        return graph
 
     def without_test(self) -> KnowledgeGraph:
         """All that a model may see."""

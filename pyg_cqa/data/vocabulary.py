@@ -27,6 +27,9 @@ class Vocabulary:
             twice = next(name for i, name in enumerate(self.names) if self.ids[name] != i)
             raise DataError(f"the {kind} name {twice!r} stands for two different ids")
         self.labels = {name: text for name, text in (labels or {}).items() if name in self.ids}
+        for name, text in self.labels.items():
+            if not isinstance(text, str):
+                raise DataError(f"the label of the {kind} {name!r} is {text!r}; give text")
 
     def __len__(self) -> int:
         return len(self.names)
@@ -42,6 +45,10 @@ class Vocabulary:
 
     def __repr__(self) -> str:
         return f"Vocabulary({len(self)} {self.kind} names)"
+
+    def with_labels(self, labels: Mapping[str, str]) -> Vocabulary:
+        """The same names with further labels, which replace any that they had."""
+        return Vocabulary(self.names, self.kind, {**self.labels, **labels}) if labels else self
 
     def label(self, index: int) -> str:
         """What to show for an id: its label, or else its name."""
