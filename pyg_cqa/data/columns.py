@@ -76,6 +76,14 @@ def graph_from_columns(
     relation_names = {name for columns in known for name in columns[1].names}
     nodes = Vocabulary(sorted(entity_names), "entity")
     roles = nodes, Vocabulary(sorted(relation_names), "relation"), nodes
+    for vocabulary in roles[:2]:
+        if twins := vocabulary.lookalikes():
+            warnings.warn(
+                f"{source}: the {vocabulary.kind} names {twins[0]!a} and {twins[1]!a} look the "
+                "same but differ; spell them alike if they are one",
+                CQAWarning,
+                stacklevel=4,
+            )
     ids = {}
     for name, columns in splits.items():
         triples = np.empty((len(columns[0].codes), 3), dtype=np.int64)

@@ -29,9 +29,10 @@ def from_networkx(graph: Any, relation: str) -> KnowledgeGraph:
     if not isinstance(graph, nx.Graph):
         raise DataError(f"got a {type(graph).__name__}; give a networkx graph")
     entities = Vocabulary(map(str, graph), "entity")
-    splits = defaultdict(list)
+    splits: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     options: dict[str, Any] = {"keys": True} if graph.is_multigraph() else {}
-    for head, tail, *key, attributes in graph.edges(data=True, **options):
+    edges: Any = graph.edges(data=True, **options)
+    for head, tail, *key, attributes in edges:
         name = attributes.get(relation, key[0] if key and isinstance(key[0], str) else None)
         split = attributes.get("split", "train")
         if not is_name(name):
@@ -45,10 +46,7 @@ def from_networkx(graph: Any, relation: str) -> KnowledgeGraph:
         fact = str(head), str(name), str(tail)
         splits[split] += [fact] if graph.is_directed() else [fact, fact[::-1]]
     columns = {split: encode_rows(facts) for split, facts in splits.items()}
-    labels = {
-        str(node): text
-        for node, text in graph.nodes(data="label")
-        if isinstance(text, str) and text
-    }
+    given = nx.get_node_attributes(graph, "label")
+    labels = {str(node): text for node, text in given.items() if isinstance(text, str) and text}
     result = graph_from_columns(columns, "the networkx graph", entities)
     return result.with_labels(labels, graph.graph.get("relation_labels"))

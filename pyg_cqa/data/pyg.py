@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from torch_geometric.datasets import FB15k_237, RelLinkPredDataset, WordNet18RR
 
 from pyg_cqa.data.columns import is_name, not_a_name
 from pyg_cqa.data.knowledge_graph import SPLITS, KnowledgeGraph
-from pyg_cqa.errors import DataError
+from pyg_cqa.errors import CQAWarning, DataError
 
 _MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
+_NO_FACTS = torch.empty(0, 3, dtype=torch.long)
 Names = Sequence[str] | None
 
 
@@ -54,19 +56,37 @@ def from_pyg(data: Any, valid: Any, test: Any, entities: Names, relations: Names
     triples, first = torch.cat(list(splits.values())), graphs["train"]
     if not len(splits["train"]):
         raise DataError("the PyG graph has no training edges; give at least one")
-    sizes = [int(triples[:, ::2].max()) + 1]
-    sizes += [g.num_nodes for g in graphs.values() if "num_nodes" in g or "x" in g]
-    nodes = _names("entity", entities, getattr(first, "entity_names", raw_entities), max(sizes))
+    declared = [g.num_nodes for g in graphs.values() if "num_nodes" in g or "x" in g]
+    size = max(declared, default=int(triples[:, ::2].max()) + 1)
+    nodes = _names("entity", entities, getattr(first, "entity_names", raw_entities), size)
     stored = getattr(first, "relation_names", raw_relations)
     links = _names("relation", relations, stored, int(triples[:, 1].max()) + 1)
     labels = (
         {name: text for name, text in zip(names, getattr(first, key, ()), strict=False) if text}
         for names, key in ((nodes, "entity_labels"), (links, "relation_labels"))
     )
-    return KnowledgeGraph(nodes, links, splits).with_labels(*labels)
+    graph = KnowledgeGraph(nodes, links, splits).with_labels(*labels)
+    if _holds_inverses(graph):
+        warnings.warn(
+            "every edge has an inverse edge of another type, which gives held-out facts away; "
+            "pass one direction only, as the library adds inverses itself",
+            CQAWarning,
+            stacklevel=3,
+        )
+    return graph
 
 
-_NO_FACTS = torch.empty(0, 3, dtype=torch.long)
+def _holds_inverses(graph: KnowledgeGraph) -> bool:
+    """Whether the training edges are their own mirror image under ``r ^ 1`` or ``r + R``."""
+    train, count = graph.triples(), graph.num_relations
+    sizes = train[:, 1].bincount(minlength=count)
+    ids = torch.arange(count)
+    for inverse in () if count % 2 else (ids ^ 1, ids.roll(count // 2)):
+        if torch.equal(sizes, sizes[inverse]):
+            mirror = torch.stack([train[:, 2], inverse[train[:, 1]], train[:, 0]], dim=1)
+            if torch.equal(graph.with_splits(train=mirror).triples(), train):
+                return True
+    return False
 
 
 def _one_graph(data: Any, split: str) -> Data | HeteroData:
@@ -92,6 +112,11 @@ def _split_edges(store: Any, split: str, where: str) -> dict[str, Tensor]:
     """The ``[facts, 3]`` ids by split of a ``Data`` or of one edge type of a ``HeteroData``."""
     if "train_edge_index" in store:  # RelLinkPredDataset, whose edge_index adds inverses.
         return {s: _triples(store, f"{s}_", where) for s in SPLITS if f"{s}_edge_index" in store}
+    if split != "train" and any(key.endswith("edge_label_index") for key in store.to_dict()):
+        raise DataError(
+            f"{where} comes from RandomLinkSplit, so its edge_index is not its own split; "
+            "convert the whole graph and call hold_out"
+        )
     triples = _triples(store, "", where)
     parts, rest = {}, torch.ones(len(triples), dtype=torch.bool)
     # A graph without edge types and with a mask entry per node is split for node classification.

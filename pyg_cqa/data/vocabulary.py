@@ -1,9 +1,12 @@
 from __future__ import annotations
 
 import difflib
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 
 from pyg_cqa.errors import DataError, QueryError
 
@@ -62,7 +65,7 @@ class Vocabulary:
             return int(key)
         if key in self.ids:
             return self.ids[key]
-        owners = self._names_by_label.get(key, [])
+        owners = self._names_by_label.get(key) or self._names_by_look.get(_look(key), [])
         if len(owners) == 1:
             return self.ids[owners[0]]
         if owners:
@@ -77,7 +80,32 @@ class Vocabulary:
             owners[label].append(name)
         return dict(owners)
 
+    @cached_property
+    def _names_by_look(self) -> dict[str, list[str]]:
+        """The owners of names and labels beyond ASCII, which can be typed in several ways."""
+        owners: dict[str, list[str]] = defaultdict(list)
+        for name, text in chain(zip(self.names, self.names, strict=True), self.labels.items()):
+            if not text.isascii() and name not in owners[look := _look(text)]:
+                owners[look].append(name)
+        return dict(owners)
+
+    def lookalikes(self) -> tuple[str, str] | None:
+        """Two names that a reader cannot tell apart, if there are any."""
+        seen: dict[str, str] = {}
+        for name in self.names:
+            if not name.isascii() and (look := _look(name)) != name:
+                twin = look if look in self.ids else seen.setdefault(look, name)
+                if twin != name:
+                    return twin, name
+        return None
+
     def _suggestion(self, key: str) -> str:
         folded = {text.casefold(): text for text in (*self._names_by_label, *self.names)}
         close = difflib.get_close_matches(key[:200].casefold(), folded, n=3, cutoff=0.6)
         return f"; did you mean {' or '.join(repr(folded[c]) for c in close)}?" if close else ""
+
+
+def _look(text: str) -> str:
+    """Text with composed accents, plain spaces for no-break ones, and no zero-width spaces."""
+    text = re.sub("[\u200b\ufeff]", "", re.sub("[\xa0\u202f]", " ", text))
+    return unicodedata.normalize("NFC", text).strip(" ")

@@ -82,9 +82,11 @@ def _checked_cells(path: Path, data: bytes, layout: Layout, schema: Schema) -> I
 
 def _doubt(head: Column, relation: Column, tail: Column) -> str | None:
     """Why a file without a known header may not be what it was taken for."""
+    first = [column.names[column.codes[0]] for column in (head, relation, tail)]
+    if first[0][:2] in ("#", "# "):
+        return f"{first!r:.200} was read as a fact but may be a comment"
     if len(head.codes) < 10:
         return None
-    first = [column.names[column.codes[0]] for column in (head, relation, tail)]
     if (
         2 * len(relation.names) <= len(relation.codes)
         and all((column.codes == column.codes[0]).sum() == 1 for column in (head, relation, tail))

@@ -1,8 +1,8 @@
 """How a delimited file is laid out: its separator, its header and its columns."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from pyg_cqa.data.header import Columns, Schema
@@ -41,7 +41,7 @@ def find_layout(
     if hint := re.match(rb'"?sep=([\t -~])"?[\t,;]*(\r\n?|\n)', data, re.IGNORECASE):
         start, separator = hint.end(), separator or hint[1].decode()
     samples = {
-        mark: list(islice(split_rows(data, mark, start), _SAMPLE_ROWS))
+        mark: _sample(split_rows(data, mark, start))
         for mark in (_SEPARATORS if separator is None else _checked(separator))
     }
     for mark, rows in samples.items():
@@ -51,25 +51,29 @@ def find_layout(
             if loose or not schema.match(row.cells, columns):
                 continue
             positions = schema.positions(row.cells, columns, locate(path, data, row.start))
-            facts = [r for r in rows[:i] if len(r.cells) == len(row.cells) and all(r.cells)]
-            facts = [r for r in facts if not r.is_remark]
-            if not facts:
-                return Layout(mark, row.cells, positions, len(row.cells), row.stop)
+            above = (r for r in rows[:i] if len(r.cells) == len(row.cells) and all(r.cells))
+            fact = next((r for r in above if not r.is_remark), None)
+            if fact is None or any(isinstance(column, str) for column in columns or ()):
+                ruled = rows[i + 1 :] and re.fullmatch(r"[-:]{9,}", "".join(rows[i + 1].cells))
+                last = rows[i + 1] if ruled else row  # Markdown draws a line under the header.
+                return Layout(mark, row.cells, positions, len(row.cells), last.stop)
             if columns is None:
                 raise DataError(
-                    f"{locate(path, data, facts[0].start)}: {facts[0].cells!r:.200} stands above "
+                    f"{locate(path, data, fact.start)}: {fact.cells!r:.200} stands above "
                     f"what looks like the header, {row.cells!r:.200}; start a title with #, "
                     "or put a header on the first line"
                 )
-            if any(isinstance(column, str) for column in columns):
-                return Layout(mark, row.cells, positions, len(row.cells), row.stop)
     mark = _choose_separator(path, samples, len(schema.roles))
     rows = [r for r in samples[mark] if not is_comment(r, len(schema.roles))]
     if not rows:
         return None
     first, where = rows[0], locate(path, data, rows[0].start)
-    if len(first.cells) == 1 and len(rows) > 1 and first.width < rows[1].width:
-        raise schema.error(where, "a title with no known header below it", first.cells)
+    if len(first.cells) == 1 and rows[1:] and (first.width == 1 or schema.required > 1):
+        raise DataError(
+            f"{where}: found one cell, {first.cells[0]!r:.200}, and no known header below it; "
+            f"if it is a title, start it with # or add a header of {', '.join(schema.roles)}; "
+            "otherwise check the separator"
+        )
     cells = first.cells + [""] * (min(first.width, len(schema.roles)) - len(first.cells))
     width = len(cells) if columns is None else max(row.width for row in rows)
     return Layout(mark, None, schema.positions(cells, columns, where), width, first.start)
@@ -80,6 +84,15 @@ def is_comment(row: Row, width: int) -> bool:
     return row.is_remark and (
         len(row.cells) == 1 or (len(row.cells) != width and row.cells[0][1:2] in ("", " "))
     )
+
+
+def _sample(rows: Iterator[Row]) -> list[Row]:
+    """The first rows, reaching past a comment of any length."""
+    sample, left = [], _SAMPLE_ROWS
+    while left and (row := next(rows, None)):
+        sample.append(row)
+        left -= not is_comment(row, width=0)
+    return sample
 
 
 def _checked(separator: str) -> str:
