@@ -1,6 +1,9 @@
 from .betae import betae_structure as betae_structure
 from .betae import from_betae as from_betae
 from .betae import to_betae as to_betae
+from .parsing import ParsedQuery as ParsedQuery
+from .parsing import parse as parse
+from .printing import to_text as to_text
 from .shape import BENCHMARK_SHAPES as BENCHMARK_SHAPES
 from .shape import NEGATION_SHAPES as NEGATION_SHAPES
 from .shape import POSITIVE_SHAPES as POSITIVE_SHAPES

@@ -138,7 +138,7 @@ def relabel(
     children = tuple(relabel(child, entity, relation) for child in query.children)
     if isinstance(query, Projection):
         return Projection(children[0], *relation(query), query.variable)
-    return _rebuild(query, children)
+    return query.with_children(children)
 
 
 def split(query: Query) -> tuple[Shape, list[int]]:
@@ -146,10 +146,7 @@ def split(query: Query) -> tuple[Shape, list[int]]:
 
     Branches are put in a fixed order, so ``a & ~b`` and ``~b & a`` have one shape.
     """
-    if free := query.free_variables:
-        raise QueryError(
-            f"Variable({max(free)}) is not bound; use it in the body of Exists(domain, body)"
-        )
+    query.require_closed()
     ids: list[int] = []
     columns = count()
 
@@ -167,16 +164,6 @@ def split(query: Query) -> tuple[Shape, list[int]]:
     return Shape(tree), ids
 
 
-def _rebuild(query: Query, children: tuple[Query, ...]) -> Query:
-    if isinstance(query, And | Or):
-        return type(query)(children)
-    if isinstance(query, Projection):
-        return Projection(children[0], query.relation, query.inverse, query.variable)
-    if isinstance(query, Exists):
-        return Exists(children[0], children[1], query.variable)
-    return Not(children[0]) if isinstance(query, Not) else query
-
-
 def _ordered(query: Query) -> Query:
     """Longer branches first, then positive before negated: the order of the BetaE files."""
 
@@ -187,7 +174,7 @@ def _ordered(query: Query) -> Query:
     children = [_ordered(child) for child in query.children]
     if isinstance(query, And | Or):
         children.sort(key=key)
-    return _rebuild(query, tuple(children))
+    return query.with_children(children)
 
 
 def _spell(query: Query) -> str:

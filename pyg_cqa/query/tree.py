@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pyg_cqa.errors import QueryError
@@ -10,12 +10,19 @@ from pyg_cqa.errors import QueryError
 MAX_DEPTH = 128
 MAX_SIZE = 10_000
 
+_CLOSED: frozenset[int] = frozenset()
+
 
 @dataclass(frozen=True)
 class Query:
     """A set of entities, built from anchors with :meth:`follow`, ``&``, ``|`` and ``~``.
 
-    Entities and relations are names (``str``) or ids (``int``).
+    Entities and relations are names (``str``) or ids (``int``). ``str(query)`` is its text.
+
+    Attributes:
+        depth: The number of nodes on the longest path to a leaf.
+        size: The number of nodes.
+        free_variables: The indices, as seen from here, of the variables read but not bound.
 
     Example:
         >>> winners = Anchor("Turing Award").follow("won", inverse=True)
@@ -25,6 +32,7 @@ class Query:
 
     depth: int = field(init=False, repr=False, compare=False)
     size: int = field(init=False, repr=False, compare=False)
+    free_variables: frozenset[int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         for child in self.children:
@@ -32,6 +40,7 @@ class Query:
                 raise QueryError(f"{child!r} is not a query; wrap an entity in Anchor(...)")
         object.__setattr__(self, "depth", 1 + max((c.depth for c in self.children), default=0))
         object.__setattr__(self, "size", 1 + sum(c.size for c in self.children))
+        object.__setattr__(self, "free_variables", self._free() or _CLOSED)
         if self.depth > MAX_DEPTH:
             raise QueryError(f"the query nests more than {MAX_DEPTH} operations deep")
         if self.size > MAX_SIZE:
@@ -42,10 +51,20 @@ class Query:
         """The direct operands."""
         return ()
 
-    @property
-    def free_variables(self) -> frozenset[int]:
-        """The indices, as seen from this node, of the variables that it reads but does not bind."""
-        return frozenset().union(*(child.free_variables for child in self.children))
+    def with_children(self, children: Sequence[Query]) -> Query:
+        """The same operation on other operands."""
+        return self
+
+    def _free(self) -> frozenset[int]:
+        return _CLOSED.union(*[child.free_variables for child in self.children])
+
+    def require_closed(self) -> None:
+        """Raises :class:`QueryError` if a :class:`Variable` has no :class:`Exists` to bind it."""
+        if self.free_variables:
+            raise QueryError(
+                f"Variable({max(self.free_variables)}) is not bound; use it in the body of "
+                "Exists(domain, body)"
+            )
 
     def walk(self) -> Iterator[Query]:
         """Every node of the tree, operands before their operation."""
@@ -65,6 +84,11 @@ class Query:
 
     def __invert__(self) -> Query:
         return self.operand if isinstance(self, Not) else Not(self)
+
+    def __str__(self) -> str:
+        from pyg_cqa.query.printing import to_text  # It imports this module.
+
+        return repr(self) if self.free_variables else to_text(self)
 
     def __bool__(self) -> bool:
         # Python's own `a and b` would silently drop `a`.
@@ -97,8 +121,7 @@ class Variable(Query):
             raise QueryError(f"a Variable's index is an integer from 0 up, got {self.index!r}")
         super().__post_init__()
 
-    @property
-    def free_variables(self) -> frozenset[int]:
+    def _free(self) -> frozenset[int]:
         return frozenset({self.index})
 
 
@@ -118,8 +141,10 @@ class Exists(Query):
     def children(self) -> tuple[Query, ...]:
         return self.domain, self.body
 
-    @property
-    def free_variables(self) -> frozenset[int]:
+    def with_children(self, children: Sequence[Query]) -> Query:
+        return Exists(children[0], children[1], self.variable)
+
+    def _free(self) -> frozenset[int]:
         return self.domain.free_variables | {i - 1 for i in self.body.free_variables if i}
 
 
@@ -143,10 +168,16 @@ class Projection(_Unary):
     inverse: bool = False
     variable: str | None = field(default=None, compare=False, repr=False)
 
+    def with_children(self, children: Sequence[Query]) -> Query:
+        return Projection(children[0], self.relation, self.inverse, self.variable)
+
 
 @dataclass(frozen=True)
 class Not(_Unary):
     """Every entity outside ``operand``."""
+
+    def with_children(self, children: Sequence[Query]) -> Query:
+        return Not(children[0])
 
 
 @dataclass(frozen=True)
@@ -165,6 +196,9 @@ class _Junction(Query):
     @property
     def children(self) -> tuple[Query, ...]:
         return self.operands
+
+    def with_children(self, children: Sequence[Query]) -> Query:
+        return type(self)(tuple(children))
 
 
 @dataclass(frozen=True)
