@@ -1,2 +1,4 @@
+from .betae import read_betae_queries as read_betae_queries
+from .checkpoint import read_checkpoint as read_checkpoint
 from .graph import read_graph as read_graph
 from .labels import read_labels as read_labels

@@ -61,9 +61,13 @@ class SparseRows:
         """The number of entries in each wanted row."""
         return self.find(head, relation)[1]
 
+    def entries(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
+        """The entries of the wanted rows, as (position in ``head``, position in ``col``) pairs."""
+        return expand_ranges(*self.find(head, relation))
+
     def gather(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """The entries of the wanted rows, as (position in ``head``, tail) pairs."""
-        owner, entry = expand_ranges(*self.find(head, relation))
+        owner, entry = self.entries(head, relation)
         return owner, self.col[entry].long()
 
     def contains(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:

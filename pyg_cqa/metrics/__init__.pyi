@@ -1,0 +1,4 @@
+from .evaluation import evaluate as evaluate
+from .ranks import RankMetrics as RankMetrics
+from .ranks import filtered_ranks as filtered_ranks
+from .report import Report as Report

@@ -1,0 +1,11 @@
+from .calibrator import Calibrator as Calibrator
+from .ckgc import CKGCCalibrator as CKGCCalibrator
+from .one_hop import OneHopModel as OneHopModel
+from .predictors.base import Factorization as Factorization
+from .predictors.base import LinkPredictor as LinkPredictor
+from .predictors.complex import ComplEx as ComplEx
+from .predictors.cp import CP as CP
+from .predictors.distmult import DistMult as DistMult
+from .predictors.simple import SimplE as SimplE
+from .predictors.tucker import TuckER as TuckER
+from .query_model import QueryModel as QueryModel

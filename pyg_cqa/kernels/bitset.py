@@ -1,0 +1,104 @@
+"""Crisp sets of entities, 64 to a word: ``[batch, words]`` arrays of uint64."""
+
+from typing import Any
+
+import numpy as np
+from numba import boolean, int64
+from numba.extending import intrinsic
+
+from pyg_cqa.kernels.cpu import kernel, parallel_range
+from pyg_cqa.kernels.sparse_rows import SparseRows
+
+_ONE = np.uint64(1)
+
+
+def nothing(count: int, num_nodes: int) -> np.ndarray:
+    """Empty sets."""
+    return np.zeros((count, -(-num_nodes // 64)), dtype=np.uint64)
+
+
+def singletons(members: np.ndarray, num_nodes: int) -> np.ndarray:
+    """One set for each of ``members``."""
+    sets = nothing(len(members), num_nodes)
+    sets[np.arange(len(members)), members >> 6] = _ONE << (members & 63).astype(np.uint64)
+    return sets
+
+
+def complement(sets: np.ndarray, num_nodes: int) -> np.ndarray:
+    """What each set lacks."""
+    rest = ~sets
+    rest[:, -1] &= ~np.uint64(0) >> np.uint64(-num_nodes % 64)
+    return rest
+
+
+def sizes(sets: np.ndarray) -> np.ndarray:
+    """The number of members of each set."""
+    return np.bitwise_count(sets).sum(axis=1, dtype=np.int64)
+
+
+def to_mask(sets: np.ndarray, num_nodes: int) -> np.ndarray:
+    """The sets as booleans, ``[batch, num_nodes]``."""
+    return np.unpackbits(sets.view(np.uint8), axis=1, count=num_nodes, bitorder="little").view(bool)
+
+
+def members(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each set's size, and all members in order (int32)."""
+    count = sizes(sets)
+    values = np.empty(count.sum(), dtype=np.int32)
+    parallel_range(_list, len(sets), sets.size + len(values), sets, count.cumsum() - count, values)
+    return count, values
+
+
+def project(sets: np.ndarray, relation: np.ndarray, rows: SparseRows) -> np.ndarray:
+    """The tails that each set reaches by its relation."""
+    out = np.zeros_like(sets)
+    args = sets, np.ascontiguousarray(relation), rows.key, rows.start, rows.stop, rows.col
+    parallel_range(_project, len(sets), sets.size + 500 * len(sets), *args, rows.num_nodes, out)
+    return out
+
+
+@intrinsic
+def _lowest_bit(_: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], context.get_constant(boolean, True))
+
+    return int64(word), generate
+
+
+@kernel
+def _list(first: int, last: int, sets: np.ndarray, start: np.ndarray, values: np.ndarray) -> None:
+    for b in range(first, last):
+        position = start[b]
+        for i in range(sets.shape[1]):
+            word = sets[b, i]
+            while word:
+                values[position] = 64 * i + _lowest_bit(word)
+                position += 1
+                word &= word - _ONE
+
+
+@kernel
+def _project(
+    first: int,
+    last: int,
+    sets: np.ndarray,
+    relation: np.ndarray,
+    key: np.ndarray,
+    start: np.ndarray,
+    stop: np.ndarray,
+    col: np.ndarray,
+    num_nodes: int,
+    out: np.ndarray,
+) -> None:
+    for b in range(first, last):
+        base = relation[b] * num_nodes
+        row, end = np.searchsorted(key, base), np.searchsorted(key, base + num_nodes)
+        for i in range(sets.shape[1]):
+            word = sets[b, i]
+            while word:
+                wanted = base + 64 * i + _lowest_bit(word)
+                word &= word - _ONE
+                row += np.searchsorted(key[row:end], wanted)
+                if row < end and key[row] == wanted:
+                    for tail in col[start[row] : stop[row]]:
+                        out[b, tail >> 6] |= _ONE << np.uint64(tail & 63)

@@ -1,0 +1,142 @@
+"""How CPU kernels get their threads and their memory.
+
+Kernels are serial and release the GIL; :func:`parallel_map` runs one block of work per thread.
+Unlike Numba's own threading layers this survives a fork and concurrent callers, and a block's
+matmul and epilogue stay on one core, in its cache.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+
+T = TypeVar("T")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Below about this many operations, waking a thread costs more than it saves.
+_MIN_PARALLEL_WORK = 400_000
+
+
+def kernel(function: F) -> F:
+    """Compile a serial loop with Numba, once per machine."""
+    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+
+
+class _Workers:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.local = threading.local()
+        self.pools: dict[int, ThreadPoolExecutor] = {}
+        self.users = 0
+
+    def _start(self, size: int) -> ThreadPoolExecutor:
+        ready = threading.Barrier(size)
+
+        def prepare(_: int) -> None:
+            self.local.inside = True
+            torch.get_num_threads()  # Settles torch's lazy set-up, which would undo the next line.
+            torch.set_num_threads(1)
+            torch.set_grad_enabled(False)
+            ready.wait()
+
+        pool = ThreadPoolExecutor(size, "pyg-cqa")
+        list(pool.map(prepare, range(size)))
+        torch.set_num_threads(size)  # The workers keep their own count; later threads get this.
+        return pool
+
+    @contextmanager
+    def borrow(self, size: int) -> Iterator[ThreadPoolExecutor]:
+        """A pool of single-threaded workers. NumPy's BLAS is serial while any is on loan."""
+        with self.lock:
+            if size not in self.pools:
+                self.pools[size] = self._start(size)
+            if self.users == 0:
+                self.limit = _thread_pools().limit(limits=1, user_api="blas")
+            self.users += 1
+        try:
+            yield self.pools[size]
+        finally:
+            with self.lock:
+                self.users -= 1
+                if self.users == 0:
+                    self.limit.restore_original_limits()
+
+
+_thread_pools = cache(ThreadpoolController)
+_workers = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.reset)
+
+
+def num_threads(device: torch.device | None = None) -> int:
+    """How many blocks run at once: torch's thread count, or 1 on a worker or an accelerator."""
+    if getattr(_workers.local, "inside", False) or (device is not None and device.type != "cpu"):
+        return 1
+    return torch.get_num_threads()
+
+
+def parallel_map(
+    function: Callable[[T], R], items: Iterable[T], device: torch.device | None = None
+) -> Iterator[R]:
+    """``map`` on all threads, in order, without gradients, and only a little ahead of its reader."""
+    items = list(items)
+    threads = num_threads(device)
+    if threads == 1 or len(items) < 2:
+        yield from map(torch.no_grad()(function), items)
+        return
+    if torch.is_inference_mode_enabled():  # Or the workers could not write the caller's tensors.
+        function = torch.inference_mode()(function)
+    with _workers.borrow(threads) as pool:
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def parallel_range(loop: Callable[..., None], size: int, work: float, *args: Any) -> None:
+    """Run ``loop(start, stop, *args)`` over ``range(size)``, about ``work`` operations in all."""
+    arrays = [arg.detach().numpy() if isinstance(arg, Tensor) else arg for arg in args]
+    parts = min(size, 4 * num_threads(), int(work // _MIN_PARALLEL_WORK))
+    if parts < 2:
+        return loop(0, size, *arrays)
+    bounds = [(size * i // parts, size * (i + 1) // parts) for i in range(parts)]
+    deque(parallel_map(lambda span: loop(*span, *arrays), bounds), maxlen=0)
+
+
+def blocks(size: int, limit: int, device: torch.device | None = None) -> list[slice]:
+    """``range(size)`` cut into equal slices of at most ``limit``, as many for each thread."""
+    threads = num_threads(device) if size >= 16 else 1
+    parts = min(size, -(-size // (max(limit, 1) * threads)) * threads)
+    return [slice(size * i // parts, size * (i + 1) // parts) for i in range(parts)]
+
+
+def empty(*size: int, device: torch.device | None = None) -> Tensor:
+    """``torch.empty`` in float32. NumPy asks for huge pages, so first use is several times faster."""
+    if device is not None and device.type != "cpu":
+        return torch.empty(size, dtype=torch.float32, device=device)
+    return torch.from_numpy(np.empty(size, dtype=np.float32))
+
+
+def inner_products(query: Tensor, table: Tensor) -> Tensor:
+    """``query @ table.T``; on a CPU by NumPy's BLAS, which outruns torch's on AMD processors."""
+    needs_grad = torch.is_grad_enabled() and (query.requires_grad or table.requires_grad)
+    if needs_grad or not (query.is_cpu and query.dtype == table.dtype == torch.float32):
+        return query @ table.T
+    return torch.from_numpy(query.detach().numpy() @ table.detach().numpy().T)

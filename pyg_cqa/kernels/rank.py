@@ -1,0 +1,85 @@
+"""Ranks by counting: no row of scores is sorted unless it has very many targets."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_cqa.kernels.cpu import kernel, parallel_range
+
+_MAX_COUNTED_TARGETS = 256
+
+
+def count_rivals(
+    scores: Tensor, target_ptr: Tensor, target: Tensor, ignored_ptr: Tensor, ignored: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For each target, how many rivals in its row score higher, and how many at least as high.
+
+    A rival is any column that is neither a target nor ignored.
+
+    Args:
+        scores: ``[batch, nodes]``, without NaN.
+        target_ptr: Row ``b``'s targets are ``target[target_ptr[b]:target_ptr[b + 1]]``.
+        target: Columns.
+        ignored_ptr: Likewise for ``ignored``.
+        ignored: Columns.
+    """
+    scores = scores.detach().to(torch.promote_types(scores.dtype, torch.float32))
+    if not scores.is_cpu:
+        return _count_with_torch(scores, target_ptr, target, ignored_ptr, ignored)
+    counts = torch.empty(2, len(target), dtype=torch.long)
+    work = scores.numel() + len(target) * scores.size(1) / 4
+    args = scores.contiguous(), target_ptr, target, ignored_ptr, ignored, counts
+    parallel_range(_count, len(scores), work, *args)
+    return counts[0], counts[1]
+
+
+def _count_with_torch(
+    scores: Tensor, target_ptr: Tensor, target: Tensor, ignored_ptr: Tensor, ignored: Tensor
+) -> tuple[Tensor, Tensor]:
+    row = torch.repeat_interleave(target_ptr.diff())
+    bars, rivals = scores[row, target], scores.clone()
+    rivals[row, target] = torch.nan
+    rivals[torch.repeat_interleave(ignored_ptr.diff()), ignored] = torch.nan
+    higher, level = [], []
+    step = max(1, 2**26 // scores.size(1))
+    for part, bar in zip(row.split(step), bars[:, None].split(step), strict=True):
+        lines = rivals[part]
+        higher.append((lines > bar).sum(dim=1))
+        level.append((lines >= bar).sum(dim=1))
+    return torch.cat(higher), torch.cat(level)
+
+
+@kernel
+def _count(
+    first: int,
+    last: int,
+    scores: np.ndarray,
+    target_ptr: np.ndarray,
+    target: np.ndarray,
+    ignored_ptr: np.ndarray,
+    ignored: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    rivals = np.empty_like(scores[0])
+    for b in range(first, last):
+        start, stop = target_ptr[b], target_ptr[b + 1]
+        for column in range(len(rivals)):
+            rivals[column] = scores[b, column]
+        for column in target[start:stop]:
+            rivals[column] = np.nan  # Loses every comparison, even against minus infinity.
+        for column in ignored[ignored_ptr[b] : ignored_ptr[b + 1]]:
+            rivals[column] = np.nan
+        if stop - start > _MAX_COUNTED_TARGETS:
+            ordered = np.sort(rivals[rivals == rivals])
+            for i in range(start, stop):
+                counts[0, i] = len(ordered) - np.searchsorted(
+                    ordered, scores[b, target[i]], "right"
+                )
+                counts[1, i] = len(ordered) - np.searchsorted(ordered, scores[b, target[i]], "left")
+            continue
+        for i in range(start, stop):
+            bar, higher, level = scores[b, target[i]], np.int32(0), np.int32(0)
+            for column in range(len(rivals)):
+                higher = np.int32(higher + (rivals[column] > bar))
+                level = np.int32(level + (rivals[column] >= bar))
+            counts[0, i], counts[1, i] = higher, level

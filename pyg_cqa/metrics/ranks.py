@@ -1,0 +1,72 @@
+"""Filtered ranks, and the metrics made of them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.data.ragged import Ragged
+from pyg_cqa.errors import CQAError, ModelError
+from pyg_cqa.kernels.rank import count_rivals
+
+# The share of tied rivals that each rule ranks ahead of the answer.
+TIE_RULES = {"pessimistic": 1.0, "mean": 0.5, "optimistic": 0.0}
+
+
+def filtered_ranks(scores: Tensor, easy: Ragged, hard: Ragged, ties: str = "pessimistic") -> Tensor:
+    """The rank of each hard answer among the non-answers, in the order of ``hard.values``.
+
+    Args:
+        scores: ``[queries, entities]``; higher is better.
+        easy: Answers that are filtered out and not ranked.
+        hard: Answers to rank. They are filtered from each other's rankings.
+        ties: ``pessimistic``, ``mean`` or ``optimistic``.
+    """
+    if ties not in TIE_RULES:
+        raise CQAError(f"unknown tie rule {ties!r}; use one of {', '.join(TIE_RULES)}")
+    if scores.dim() != 2 or not len(scores) == len(easy) == len(hard):
+        raise CQAError(f"scores {list(scores.shape)} do not fit answers to {len(hard)} queries")
+    for ids in easy.values, hard.values:
+        if len(ids) and not 0 <= ids.min() <= ids.max() < scores.size(1):
+            raise CQAError(f"an answer's id is outside 0 to {scores.size(1) - 1}")
+    if scores.numel() and scores.max().isnan():
+        raise ModelError("the model gave a NaN score; its weights may have diverged")
+    easy, hard = easy.to(scores.device), hard.to(scores.device)
+    higher, level = count_rivals(scores, hard.ptr, hard.values, easy.ptr, easy.values)
+    return 1 + higher + TIE_RULES[ties] * (level - higher).double()
+
+
+class RankMetrics:
+    """Filtered MRR and Hits@k, averaged over each query's hard answers and then over queries.
+
+    Queries without a hard answer do not count.
+
+    Args:
+        hits: The cut-offs :math:`k`.
+        ties: The tie rule of :func:`filtered_ranks`.
+    """
+
+    def __init__(self, hits: Sequence[int] = (1, 3, 10), ties: str = "pessimistic") -> None:
+        self.hits = tuple(hits)
+        self.ties = ties
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all batches."""
+        self.totals = torch.zeros(1 + len(self.hits), dtype=torch.float64)
+        self.num_queries = 0
+
+    def update(self, scores: Tensor, easy: Ragged, hard: Ragged) -> None:
+        """Add a batch of ``[queries, entities]`` scores."""
+        ranks = filtered_ranks(scores, easy, hard, self.ties).cpu()
+        sizes = hard.sizes.cpu()
+        per_answer = torch.stack([1 / ranks, *(ranks <= k for k in self.hits)])
+        self.totals += (per_answer / sizes.repeat_interleave(sizes)).sum(dim=1)
+        self.num_queries += int((sizes > 0).sum())
+
+    def compute(self) -> dict[str, float]:
+        """``mrr`` and each ``hits@k``, as fractions."""
+        if self.num_queries == 0:
+            raise CQAError("there is no query with a hard answer to rank")
+        names = ["mrr", *(f"hits@{k}" for k in self.hits)]
+        return dict(zip(names, (self.totals / self.num_queries).tolist(), strict=True))

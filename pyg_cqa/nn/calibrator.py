@@ -1,0 +1,46 @@
+"""The calibrator contract."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.kernels.sparse_rows import SparseRows
+
+
+class Calibrator(torch.nn.Module, ABC):
+    """Turns a link predictor's scores into memberships in [0, 1], one row at a time.
+
+    Args:
+        graph: The facts that the link predictor was trained on, with their inverses.
+        num_relations: The number of edge types.
+    """
+
+    def __init__(self, graph: SparseRows, num_relations: int) -> None:
+        super().__init__()
+        self.graph = graph
+        self.num_nodes = graph.num_nodes
+        self.num_relations = num_relations
+
+    @abstractmethod
+    def forward(self, scores: Tensor, head: Tensor, relation: Tensor) -> Tensor:
+        """Memberships for ``scores`` ``[batch, num_nodes]``, which may be overwritten.
+
+        Args:
+            scores: The link predictor's scores of all tails.
+            head: The head of each row. ``[batch]``.
+            relation: The edge type of each row. ``[batch]``.
+        """
+
+    @abstractmethod
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments after the first two, as JSON values."""
+
+    def graph_on(self, device: torch.device) -> SparseRows:
+        """:attr:`graph`, moved to ``device`` for good."""
+        self.graph = self.graph.to(device)
+        return self.graph
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.config().items())

@@ -1,0 +1,68 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.errors import ModelError
+from pyg_cqa.kernels.sparse_rows import SparseRows
+from pyg_cqa.nn.calibrator import Calibrator
+
+
+class CKGCCalibrator(Calibrator):
+    r"""Steps 2 and 3 of "Complex Logical Query Answering by Calibrating Knowledge Graph
+    Completion Models" (Xiao and Cao, 2024).
+
+    .. math::
+        \hat f(h, r, t) &= \min(\max(M_{h,r}, \alpha) \cdot \mathrm{softmax}_t f(h, r, t), 1) \\
+        \tilde f(h, r, t) &= \min(W_{h,r} \hat f(h, r, t), 1)
+
+    :math:`M_{h,r}` is the number of training tails, and :math:`W = \max(1 + w, 10^{-5})`.
+    Step 4, pinning known facts to 1, is the ``facts`` of a
+    :class:`~pyg_cqa.reasoning.FuzzyModel`.
+
+    Args:
+        graph: The training facts, with their inverses.
+        num_relations: The number of edge types.
+        alpha: The count given to a row with no training tail.
+        normalize: Whether to take step 2. Without it, a sigmoid brings scores into [0, 1].
+        adapt: Whether to take step 3, which adds the parameter :math:`w`.
+    """
+
+    def __init__(
+        self,
+        graph: SparseRows,
+        num_relations: int,
+        alpha: float = 0.1,
+        normalize: bool = True,
+        adapt: bool = True,
+    ) -> None:
+        super().__init__(graph, num_relations)
+        if not 0 <= alpha <= 1:
+            raise ModelError(f"alpha must be from 0 to 1, got {alpha}")
+        self.alpha = alpha
+        self.normalize = normalize
+        self.w = torch.nn.Parameter(torch.zeros(num_relations, self.num_nodes)) if adapt else None
+
+    def forward(self, scores: Tensor, head: Tensor, relation: Tensor) -> Tensor:
+        return self.adapted(self.normalized(scores, head, relation), head, relation)
+
+    def normalized(self, scores: Tensor, head: Tensor, relation: Tensor) -> Tensor:
+        """Step 2."""
+        if not self.normalize:
+            return scores.sigmoid()
+        count = self.graph_on(scores.device).count(head, relation).clamp(min=self.alpha)
+        if scores.requires_grad:
+            return (scores.softmax(dim=1) * count[:, None]).clamp(max=1)
+        return torch.softmax(scores, 1, out=scores).mul_(count[:, None]).clamp_(max=1)
+
+    def adapted(self, memberships: Tensor, head: Tensor, relation: Tensor) -> Tensor:
+        """Step 3."""
+        if self.w is None:
+            return memberships
+        weight = (1 + self.w[relation, head]).clamp(min=1e-5)[:, None]
+        if torch.is_grad_enabled():
+            return (memberships * weight).clamp(max=1)
+        return memberships.mul_(weight).clamp_(max=1)
+
+    def config(self) -> dict[str, Any]:
+        return {"alpha": self.alpha, "normalize": self.normalize, "adapt": self.w is not None}

@@ -1,0 +1,1 @@
+"""Link predictors: the contract, and the models that meet it."""

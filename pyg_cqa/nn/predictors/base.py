@@ -1,0 +1,140 @@
+"""The link predictor contract."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.errors import ModelError
+from pyg_cqa.kernels.cpu import inner_products
+
+F = TypeVar("F", bound="Factorization")
+
+
+class LinkPredictor(torch.nn.Module, ABC):
+    """Embeds entities and relations, and scores a (head, relation) pair against all tails.
+
+    A subclass implements :meth:`score`. Relations are edge types: inverses have their own rows.
+
+    Args:
+        num_nodes: The number of entities.
+        num_relations: The number of edge types, ``KnowledgeGraph.num_edge_types``.
+        entity_channels: The length of an entity's vector.
+        relation_channels: The length of a relation's vector.
+
+    Attributes:
+        entity: ``[num_nodes, entity_channels]``.
+        relation: ``[num_relations, relation_channels]``.
+    """
+
+    def __init__(
+        self, num_nodes: int, num_relations: int, entity_channels: int, relation_channels: int
+    ) -> None:
+        super().__init__()
+        if min(num_nodes, num_relations, entity_channels, relation_channels) < 1:
+            raise ModelError(
+                f"a link predictor needs at least one entity, relation and channel, got "
+                f"{num_nodes}, {num_relations} and {min(entity_channels, relation_channels)}"
+            )
+        self.num_nodes = num_nodes
+        self.num_relations = num_relations
+        self.entity = torch.nn.Parameter(torch.empty(num_nodes, entity_channels))
+        self.relation = torch.nn.Parameter(torch.empty(num_relations, relation_channels))
+
+    @abstractmethod
+    def score(self, head: Tensor, relation: Tensor) -> Tensor:
+        """Scores ``[batch, num_nodes]``, in a new tensor, for head and relation *vectors*."""
+
+    @abstractmethod
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON values."""
+
+    def forward(self, head: Tensor, relation: Tensor) -> Tensor:
+        """Scores ``[batch, num_nodes]`` for head and relation *ids* ``[batch]``."""
+        return self.score(self.entity[head], self.relation[relation])
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.config().items())
+
+
+class Factorization(LinkPredictor):
+    """A link predictor whose score is linear in the tail and in the relation.
+
+    These are the ones that :func:`pyg_cqa.training.pretrain` trains.
+
+    Args:
+        num_nodes: The number of entities.
+        num_relations: The number of edge types.
+        rank: The rank of the factorization.
+    """
+
+    #: Reals per rank in an entity's vector and in a relation's.
+    widths = (1, 1)
+
+    def __init__(self, num_nodes: int, num_relations: int, rank: int) -> None:
+        super().__init__(num_nodes, num_relations, self.widths[0] * rank, self.widths[1] * rank)
+        self.rank = rank
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw small random embeddings."""
+        torch.nn.init.normal_(self.entity, std=1e-3)
+        torch.nn.init.normal_(self.relation, std=1e-3)
+
+    @abstractmethod
+    def tail_query(self, head: Tensor, relation: Tensor) -> Tensor:
+        """The vectors whose inner products with :attr:`tails` are the scores."""
+
+    @abstractmethod
+    def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
+        """The vectors whose inner products with :attr:`relation` are the scores."""
+
+    @classmethod
+    def inverse(cls, relation: Tensor) -> Tensor:
+        """The relation vectors that score (t, h) as ``relation`` scores (h, t)."""
+        raise ModelError(f"a {cls.__name__} must be trained with inverse relations")
+
+    @classmethod
+    def with_inverses(cls, relation: Tensor) -> Tensor:
+        """A table over edge types, from that of a model trained without inverse relations."""
+        return torch.stack([relation, cls.inverse(relation)], dim=1).flatten(0, 1)
+
+    @property
+    def tails(self) -> Tensor:
+        """The part of the entity table that scores tails."""
+        return self.entity
+
+    def cubes(self, vectors: Tensor) -> Tensor:
+        """The sum of the cubed moduli of each vector."""
+        return vectors.abs().pow(3).sum(dim=-1)
+
+    def n3(self, head: Tensor, relation: Tensor) -> Tensor:
+        """The N3 penalty of one fact with this head and relation.
+
+        An entity is a tail as often as it is a head, since every fact has an inverse. So it pays
+        for both roles here, and tails need not be gathered.
+        """
+        return 2 * self.cubes(head) + self.cubes(relation)
+
+    def score(self, head: Tensor, relation: Tensor) -> Tensor:
+        return inner_products(self.tail_query(head, relation), self.tails)
+
+    def config(self) -> dict[str, Any]:
+        return {"num_nodes": self.num_nodes, "num_relations": self.num_relations, "rank": self.rank}
+
+
+def from_tables(kind: type[F], entity: Tensor, relation: Tensor) -> F:
+    """A factorization with copies of these embeddings. No random number is drawn."""
+    rank = entity.size(1) // kind.widths[0]
+    if (entity.size(1), relation.size(1)) != (kind.widths[0] * rank, kind.widths[1] * rank):
+        raise ModelError(
+            f"entity and relation vectors of lengths {entity.size(1)} and {relation.size(1)} "
+            f"are not those of a {kind.__name__}"
+        )
+    with torch.device("meta"):
+        model = kind(len(entity), len(relation), rank)
+    tables = {"entity": entity, "relation": relation}
+    copies = {name: table.detach().float().contiguous().clone() for name, table in tables.items()}
+    model.load_state_dict(copies, assign=True)
+    return model

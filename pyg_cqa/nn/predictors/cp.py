@@ -1,0 +1,28 @@
+from torch import Tensor
+
+from pyg_cqa.nn.predictors.base import Factorization
+
+
+class CP(Factorization):
+    r"""From "Canonical Tensor Decomposition for Knowledge Base Completion" (Lacroix et al., 2018).
+
+    .. math:: f(h, r, t) = \sum_k h^{\mathrm{head}}_k r_k t^{\mathrm{tail}}_k
+
+    An entity's vector holds its head half, then its tail half.
+    """
+
+    widths = (2, 1)
+
+    @property
+    def tails(self) -> Tensor:
+        return self.entity[:, self.rank :]
+
+    def tail_query(self, head: Tensor, relation: Tensor) -> Tensor:
+        return head[..., : self.rank] * relation
+
+    def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
+        return head[..., : self.rank] * tail[..., self.rank :]
+
+    def n3(self, head: Tensor, relation: Tensor) -> Tensor:
+        # Each half of an entity plays one role.
+        return self.cubes(head) + self.cubes(relation)

@@ -1,0 +1,21 @@
+from torch import Tensor
+
+from pyg_cqa.nn.predictors.base import Factorization
+
+
+class DistMult(Factorization):
+    r"""From "Embedding Entities and Relations for Learning and Inference in Knowledge Bases"
+    (Yang et al., 2015).
+
+    .. math:: f(h, r, t) = \sum_k h_k r_k t_k
+    """
+
+    def tail_query(self, head: Tensor, relation: Tensor) -> Tensor:
+        return head * relation
+
+    @classmethod
+    def inverse(cls, relation: Tensor) -> Tensor:
+        return relation
+
+    def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
+        return head * tail

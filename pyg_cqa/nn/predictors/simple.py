@@ -1,0 +1,23 @@
+from torch import Tensor
+
+from pyg_cqa.nn.predictors.base import Factorization
+
+
+class SimplE(Factorization):
+    r"""From "SimplE Embedding for Link Prediction in Knowledge Graphs" (Kazemi and Poole, 2018).
+
+    .. math::
+        f(h, r, t) = \sum_k h^{\mathrm{head}}_k r_k t^{\mathrm{tail}}_k
+                   + \sum_k t^{\mathrm{head}}_k r'_k h^{\mathrm{tail}}_k
+
+    An entity's vector holds its head half, then its tail half; a relation's :math:`r`, then
+    :math:`r'`. The paper's constant factor of one half is left to the embeddings.
+    """
+
+    widths = (2, 2)
+
+    def tail_query(self, head: Tensor, relation: Tensor) -> Tensor:
+        return (head * relation).roll(self.rank, dims=-1)
+
+    def relation_query(self, head: Tensor, tail: Tensor) -> Tensor:
+        return head * tail.roll(self.rank, dims=-1)

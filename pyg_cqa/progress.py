@@ -1,0 +1,20 @@
+"""Progress bars. They go to stderr, and only when it is a terminal."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from rich.console import Console
+from rich.progress import Progress
+
+console = Console(stderr=True)
+
+
+@contextmanager
+def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Show a bar while the block runs; yields the function that advances it."""
+    if not console.is_terminal:
+        yield lambda _: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as progress:
+        yield partial(progress.advance, progress.add_task(description, total=total))

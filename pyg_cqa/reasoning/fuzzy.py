@@ -1,0 +1,108 @@
+"""The executor over fuzzy sets: dense ``[batch, entities]`` memberships in float32."""
+
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.kernels import bitset
+from pyg_cqa.kernels.cpu import empty
+from pyg_cqa.kernels.projection import max_product
+from pyg_cqa.kernels.sparse_rows import SparseRows
+from pyg_cqa.query.tree import Exists, Not
+from pyg_cqa.reasoning.executor import Executor, Frame
+from pyg_cqa.reasoning.logic import LOGICS
+from pyg_cqa.reasoning.parallel_edges import parallel_edges, project_parallel
+from pyg_cqa.reasoning.predicted_rows import PredictedRows
+from pyg_cqa.reasoning.symbolic import BitsetExecutor
+
+_CHUNK_ENTRIES = 2**23
+
+
+class FuzzyExecutor(Executor[Tensor]):
+    """One run over predicted rows, with known facts pinned to 1.
+
+    Attributes:
+        exact: For each query, whether every candidate of its cycles was tried so far.
+    """
+
+    def __init__(self, rows: PredictedRows, facts: SparseRows, num_queries: int) -> None:
+        self.rows, self.facts, self.settings = rows, facts, rows.settings
+        self.logic = LOGICS[rows.settings.logic]
+        self.exact = torch.ones(num_queries, dtype=torch.bool, device=rows.device)
+
+    def nothing(self, count: int) -> Tensor:
+        return empty(count, self.rows.num_nodes, device=self.rows.device).zero_()
+
+    def singletons(self, entity: Tensor) -> Tensor:
+        return self.nothing(len(entity)).scatter_(1, entity[:, None], 1.0)
+
+    def select(self, sets: Tensor, index: Tensor) -> Tensor:
+        return sets[index]
+
+    def neighbors(self, entity: Tensor, relation: Tensor) -> Tensor:
+        threshold = 0.0 if self.settings.full_anchor_rows else self.settings.threshold
+        sets = self.rows.dense(entity, relation, threshold)
+        sets[self.facts.gather(entity, relation)] = 1
+        return sets
+
+    def project(self, sets: Tensor, relation: Tensor) -> Tensor:
+        known = max_product(sets, relation, self.facts, backend=self.settings.backend)
+        return self.rows.project(sets, relation, known)
+
+    def complement(self, sets: Tensor) -> Tensor:
+        return torch.sub(sets.new_ones(()), sets, out=_reusable(sets))
+
+    def intersect(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.logic.conjunction(left, right, _reusable(left, right))
+
+    def unite(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.logic.disjunction(left, right, _reusable(left, right))
+
+    def gate(self, witnesses: Tensor, sets: Tensor) -> Tensor:
+        return sets * witnesses.amax(dim=1, keepdim=True)
+
+    def condition(self, node: Exists, domain: Tensor, frame: Frame) -> Tensor:
+        if edges := parallel_edges(node.body):
+            return project_parallel(domain, edges, frame.ids, self.rows, self.facts)
+        owner, candidate, complete = self.candidates(node, domain)
+        weight, out = domain[owner, candidate], self.nothing(len(domain))
+        for span, inner in frame.chunks(owner, candidate, _CHUNK_ENTRIES // self.rows.num_nodes):
+            scores = self.run(node.body, inner) * weight[span, None]
+            rows, count = owner[span].unique_consecutive(return_counts=True)
+            best = torch.stack([part.amax(dim=0) for part in scores.split(count.tolist())])
+            out[rows] = torch.maximum(out[rows], best)
+        if complete.all():
+            return out
+        self.exact[frame.origin()[1][~complete]] = False
+        return torch.maximum(out, self._proven(node, frame))
+
+    def candidates(self, node: Exists, domain: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The (row, entity) pairs to try, and whether they are all of each row's members."""
+        # Nested cycles multiply their candidates, so they share the budget.
+        budget = max(1, int(self.settings.max_candidates ** (1 / _nesting(node))))
+        # The id breaks ties, so that the choice depends on nothing but the memberships.
+        order = domain.detach().view(torch.int32).long() << 32
+        order -= torch.arange(domain.size(1), device=domain.device)
+        best = order.topk(min(budget, domain.size(1)), dim=1).indices
+        owner, place = (domain.gather(1, best) > 0).nonzero(as_tuple=True)
+        return owner, best[owner, place], (domain > 0).sum(dim=1) <= budget
+
+    def _proven(self, node: Exists, frame: Frame) -> Tensor:
+        """1 where facts alone give ``node`` a membership of 1, whichever candidate does it."""
+        if any(isinstance(part, Not) for part in node.walk()):
+            return torch.zeros((), device=self.rows.device)
+        on_cpu = Frame(frame.ids.cpu(), tuple(entity.cpu() for entity in frame.bound))
+        sets = BitsetExecutor(self.facts.to("cpu"), len(frame.ids)).run(node, on_cpu)
+        mask = torch.from_numpy(bitset.to_mask(sets, self.rows.num_nodes))
+        return mask.to(self.rows.device, torch.float32)
+
+
+def _nesting(node: Exists) -> int:
+    inner = (_nesting(part) for part in node.body.walk() if isinstance(part, Exists))
+    return 1 + reduce(max, inner, 0)
+
+
+def _reusable(first: Tensor, *others: Tensor) -> Tensor | None:
+    """``first``, as the place for a result, unless autograd may still need it."""
+    return None if any(sets.requires_grad for sets in (first, *others)) else first

@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.errors import QueryError
+from pyg_cqa.nn.calibrator import Calibrator
+from pyg_cqa.nn.predictors.base import LinkPredictor
+from pyg_cqa.nn.query_model import QueryModel
+from pyg_cqa.query.shape import Shape
+from pyg_cqa.reasoning.executor import Frame
+from pyg_cqa.reasoning.fuzzy import FuzzyExecutor
+from pyg_cqa.reasoning.predicted_rows import PredictedRows
+from pyg_cqa.reasoning.settings import FuzzySettings
+
+
+class FuzzyModel(QueryModel):
+    """Answers queries by fuzzy set operations over a link predictor's calibrated rows.
+
+    It starts in evaluation mode. In training mode its scores are differentiable in the weights.
+
+    Args:
+        predictor: Scores links.
+        calibrator: Turns the scores into memberships.
+        kg: The graph that ``facts`` are taken from.
+        facts: The facts to pin to 1: ``none``, ``train`` or ``train+valid``.
+        settings: Cuts, logic, memory budget and backend.
+    """
+
+    def __init__(
+        self,
+        predictor: LinkPredictor,
+        calibrator: Calibrator,
+        kg: KnowledgeGraph,
+        facts: str = "train+valid",
+        settings: FuzzySettings | None = None,
+    ) -> None:
+        super().__init__()
+        self.rows = PredictedRows(predictor, calibrator, settings or FuzzySettings())
+        self.num_nodes = predictor.num_nodes
+        self.facts = facts
+        self.known = kg.adjacency(facts)
+        self.eval()
+
+    @property
+    def settings(self) -> FuzzySettings:
+        """Cuts, logic, memory budget and backend."""
+        return self.rows.settings
+
+    def configure(self, **changes: Any) -> FuzzyModel:
+        """Change some :class:`FuzzySettings` in place."""
+        self.rows.settings = replace(self.settings, **changes)
+        return self
+
+    def with_facts(self, kg: KnowledgeGraph, facts: str) -> FuzzyModel:
+        """A model with other facts pinned, which shares this one's weights and cached rows."""
+        other = FuzzyModel(self.rows.predictor, self.rows.calibrator, kg, facts)
+        other.rows = self.rows
+        return other.train(self.training)
+
+    def executor(self, num_queries: int = 1) -> FuzzyExecutor:
+        """An executor for one batch."""
+        self.known = self.known.to(self.rows.device)
+        return FuzzyExecutor(self.rows, self.known, num_queries)
+
+    def forward(self, shape: Shape, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Memberships ``[batch, num_nodes]``, and for each query whether they are exact.
+
+        They are not when a cycle has more candidates than ``max_candidates``.
+        """
+        if ids.dim() != 2 or ids.size(1) != shape.width:
+            raise QueryError(
+                f"{shape.name} needs ids [batch, {shape.width}], got {list(ids.shape)}"
+            )
+        executor = self.executor(len(ids))
+        with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
+            scores = executor.run(shape.tree, Frame(ids.to(self.rows.device, torch.long)))
+        return scores, executor.exact
+
+    def score(self, shape: Shape, ids: Tensor) -> Tensor:
+        return self(shape, ids)[0]

@@ -1,0 +1,40 @@
+from dataclasses import dataclass
+
+from pyg_cqa.errors import CQAError
+from pyg_cqa.kernels.projection import BACKENDS
+from pyg_cqa.reasoning.logic import LOGICS
+
+
+@dataclass(frozen=True)
+class FuzzySettings:
+    """How a :class:`~pyg_cqa.reasoning.FuzzyModel` uses its rows. The defaults cut nothing.
+
+    Attributes:
+        threshold: Predicted memberships up to this are 0: CKGC's epsilon.
+        full_anchor_rows: Whether rows that start at an anchor are spared that cut.
+        min_source: Members no stronger than this follow known facts only.
+        logic: ``product``, ``goedel`` or ``lukasiewicz``, for *and* and *or*.
+        max_candidates: How many entities a variable that closes a cycle is tried with.
+        memory_budget: Bytes for cached rows. It changes speed, never answers.
+        backend: The projection's backend; by default the fastest present.
+    """
+
+    threshold: float = 0.0
+    full_anchor_rows: bool = False
+    min_source: float = 0.0
+    logic: str = "product"
+    max_candidates: int = 128
+    memory_budget: int = 4 * 2**30
+    backend: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in "threshold", "min_source":
+            if not 0 <= getattr(self, name) < 1:
+                raise CQAError(f"{name} must be from 0 to below 1, got {getattr(self, name)}")
+        for name, least in ("max_candidates", 1), ("memory_budget", 0):
+            if not isinstance(value := getattr(self, name), int) or value < least:
+                raise CQAError(f"{name} must be a whole number from {least} up, got {value}")
+        if self.logic not in LOGICS:
+            raise CQAError(f"unknown logic {self.logic!r}; use one of {', '.join(LOGICS)}")
+        if self.backend not in (None, *BACKENDS):
+            raise CQAError(f"unknown backend {self.backend!r}; use one of {', '.join(BACKENDS)}")

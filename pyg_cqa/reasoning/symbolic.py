@@ -1,0 +1,137 @@
+"""The exact engine: the executor over crisp sets and bare facts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.query_set import QueryTable
+from pyg_cqa.data.ragged import Ragged
+from pyg_cqa.errors import DataError, QueryError
+from pyg_cqa.kernels import bitset
+from pyg_cqa.kernels.sparse_rows import SparseRows
+from pyg_cqa.query.shape import Shape
+from pyg_cqa.query.tree import Exists
+from pyg_cqa.reasoning.executor import Executor, Frame
+
+# The facts behind a split's easy answers, and behind all of its answers.
+SPLIT_FACTS = {
+    "train": ("train", "train"),
+    "valid": ("train", "train+valid"),
+    "test": ("train+valid", "train+valid+test"),
+}
+# Bindings x (entities + a fixed cost) that one query with cycles may take: some seconds' work.
+MAX_CONDITIONING_WORK = 2**37
+_BINDING_COST = 2**14
+_CHUNK_BITS = 2**25
+
+
+class BitsetExecutor(Executor[np.ndarray]):
+    """One run over :mod:`~pyg_cqa.kernels.bitset` sets."""
+
+    def __init__(self, facts: SparseRows, num_queries: int = 1) -> None:
+        self.facts = facts
+        self.num_nodes = facts.num_nodes
+        self.max_bindings = MAX_CONDITIONING_WORK // (self.num_nodes + _BINDING_COST)
+        self.bindings = torch.zeros(num_queries, dtype=torch.float64)
+
+    def nothing(self, count: int) -> np.ndarray:
+        return bitset.nothing(count, self.num_nodes)
+
+    def singletons(self, entity: Tensor) -> np.ndarray:
+        return bitset.singletons(entity.numpy(), self.num_nodes)
+
+    def select(self, sets: np.ndarray, index: Tensor) -> np.ndarray:
+        return sets[index.numpy()]
+
+    def project(self, sets: np.ndarray, relation: Tensor) -> np.ndarray:
+        return bitset.project(sets, relation.numpy(), self.facts)
+
+    def complement(self, sets: np.ndarray) -> np.ndarray:
+        return bitset.complement(sets, self.num_nodes)
+
+    def intersect(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.bitwise_and(left, right, out=left)
+
+    def unite(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.bitwise_or(left, right, out=left)
+
+    def gate(self, witnesses: np.ndarray, sets: np.ndarray) -> np.ndarray:
+        return sets * witnesses.any(axis=1, keepdims=True)
+
+    def condition(self, node: Exists, domain: np.ndarray, frame: Frame) -> np.ndarray:
+        self._charge(torch.from_numpy(bitset.sizes(domain)), frame)
+        owner, candidate = _members(domain).pairs()
+        out = self.nothing(len(domain))
+        for span, inner in frame.chunks(owner, candidate, _CHUNK_BITS // self.num_nodes):
+            rows, first = np.unique(owner[span].numpy(), return_index=True)
+            out[rows] |= np.bitwise_or.reduceat(self.run(node.body, inner), first)
+        return out
+
+    def _charge(self, bindings: Tensor, frame: Frame) -> None:
+        self.bindings.index_add_(0, frame.origin()[1], bindings.double())
+        if self.bindings.max() > self.max_bindings:
+            raise QueryError(
+                f"the query's cycles need more than {self.max_bindings:,} variable bindings on "
+                "this graph; tie one of their variables to a named entity"
+            )
+
+
+class SymbolicEngine:
+    """Answers queries exactly from facts alone, on the CPU.
+
+    Args:
+        facts: ``KnowledgeGraph.adjacency(...)``.
+    """
+
+    def __init__(self, facts: SparseRows) -> None:
+        self.facts = facts.to("cpu")
+
+    def bitsets(self, shape: Shape, ids: Tensor) -> np.ndarray:
+        """The answers of ``ids`` ``[batch, shape.width]``, 64 entities to a word."""
+        return BitsetExecutor(self.facts, len(ids)).run(shape.tree, Frame(ids.cpu()))
+
+    def mask(self, shape: Shape, ids: Tensor) -> Tensor:
+        """The answers as booleans, ``[batch, entities]``."""
+        return torch.from_numpy(bitset.to_mask(self.bitsets(shape, ids), self.facts.num_nodes))
+
+    def answers(self, shape: Shape, ids: Tensor) -> Ragged:
+        """The answers as sorted ids."""
+        parts = chunked(ids, self.facts.num_nodes)
+        return Ragged.cat([_members(self.bitsets(shape, part)) for part in parts])
+
+
+def split_bitsets(
+    kg: KnowledgeGraph, split: str, shape: Shape, ids: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """The answers without, and with, the facts that ``split`` holds out."""
+    if split not in SPLIT_FACTS:
+        raise DataError(f"unknown split {split!r}; use one of {', '.join(SPLIT_FACTS)}")
+    known, full = (SymbolicEngine(kg.adjacency(facts)) for facts in SPLIT_FACTS[split])
+    easy = known.bitsets(shape, ids)
+    return easy, easy if split == "train" else full.bitsets(shape, ids)
+
+
+def answer_table(kg: KnowledgeGraph, split: str, shape: Shape, ids: Tensor) -> QueryTable:
+    """The queries ``ids`` with their easy and hard answers in ``split``.
+
+    Easy answers follow from the facts before the split. Hard ones are the others that follow once
+    the split is added. With negation, an easy answer can be false on the fuller graph.
+    """
+    easy, hard = [], []
+    for part in chunked(ids, kg.num_nodes):
+        before, after = split_bitsets(kg, split, shape, part)
+        easy.append(_members(before))
+        hard.append(_members(after & ~before))
+    return QueryTable(shape, ids, Ragged.cat(easy), Ragged.cat(hard))
+
+
+def chunked(ids: Tensor, num_nodes: int) -> Iterator[Tensor]:
+    """``ids`` in parts whose bitsets fit a processor's cache."""
+    return iter(ids.split(max(1, _CHUNK_BITS // (num_nodes + 64))))
+
+
+def _members(sets: np.ndarray) -> Ragged:
+    return Ragged.from_sizes(*map(torch.from_numpy, bitset.members(sets)))
