@@ -1,0 +1,1 @@
+from .world import generate_world as generate_world
