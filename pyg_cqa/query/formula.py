@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 
 @dataclass(frozen=True)
@@ -54,18 +55,18 @@ class Junction(Formula):
     """Two formulas or more under one operator. Build it with :meth:`of`."""
 
     def __init__(self, operands: list[Formula]) -> None:
-        self.operands = operands
+        self.operands = list(chain.from_iterable(map(self.parts, operands)))
         self.variables = frozenset().union(*(operand.variables for operand in operands))
         self.positive = frozenset().union(*(operand.positive for operand in operands))
         merge = frozenset.union if isinstance(self, Conjunction) else frozenset.intersection
         self.certain = merge(*(operand.certain for operand in operands))
-        self.depth = 1 + max(operand.depth for operand in operands)
+        self.depth = max(part.depth + (type(part) is not type(self)) for part in operands)
 
     @classmethod
     def of(cls, operands: Iterable[Formula]) -> Formula:
         """The flattened junction of ``operands``, or the operand itself if there is only one."""
-        flat = [part for operand in operands for part in cls.parts(operand)]
-        return flat[0] if len(flat) == 1 else cls(flat)
+        first, *others = operands
+        return cls([first, *others]) if others else first
 
     @classmethod
     def parts(cls, formula: Formula) -> list[Formula]:

@@ -150,7 +150,9 @@ def _elimination_order(
     for link in links:
         for name in link:
             touching[name].append(link)
-    order, sinks, unseen = [], [], {*local, target}
+    order: list[str] = []
+    sinks: list[str] = []
+    unseen = {*local, target}
     for sink in [target, *sorted(local, reverse=True)]:
         level = {sink} & unseen
         sinks += level
@@ -166,8 +168,8 @@ def _meeting_points(outgoing: dict[str, list[str]], sinks: list[str]) -> dict[st
     import networkx as nx  # Slow to import, and tree queries never get here.
 
     root = "?"
-    backwards = nx.DiGraph({**outgoing, **{sink: [root] for sink in sinks}}).reverse(copy=False)
-    return nx.immediate_dominators(backwards, root)
+    backwards = [(end, start) for start, ends in outgoing.items() for end in ends]
+    return nx.immediate_dominators(nx.DiGraph(backwards + [(root, sink) for sink in sinks]), root)
 
 
 def _bound_here(factors: Sequence[Formula]) -> set[str]:

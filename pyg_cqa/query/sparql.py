@@ -29,7 +29,7 @@ except ImportError as error:
     ) from error
 
 # rdflib's parser takes several stack frames for each bracket and for each full stop.
-MAX_LENGTH, MAX_NESTING, MAX_STATEMENTS = 20_000, 10, 64
+MAX_LENGTH, MAX_NESTING, MAX_STATEMENTS = 20_000, 10, 40
 
 _SUPPORTED = (
     "supported are PREFIX, SELECT with one variable, triple patterns, / and ^ paths, UNION, "
@@ -38,7 +38,8 @@ _SUPPORTED = (
 _NAMES = "Entities and relations are written <name> or prefix:name"
 _KEYWORDS = {"PREFIX", "SELECT", "DISTINCT", "WHERE", "UNION", "FILTER", "NOT", "EXISTS", "LIMIT"}
 _TOKEN = re.compile(
-    r"""<[^<>"{}|^`\\\x00-\x20]*> | \#.* | [?$]\w+ | (?:\w[\w.-]{0,255})?:(?:\\.|\.*[\w:%-])*
+    r"""<[^<>"{}|^`\\\x00-\x20]*> | \#.* | [?$](?:\w|[^\x00-\x7f])+
+      | (?:\w[\w.-]{0,255})?:(?:\\.|\.*(?:[\w:%-]|[^\x00-\x7f]))*
       | (?P<number>[0-9]+) | (?P<word>[A-Za-z]\w*(?:\s+(?i:BY)\b)?) | \S""",
     re.VERBOSE,
 )
@@ -63,6 +64,8 @@ def read_sparql(text: str) -> tuple[Formula, str, int | None]:
             prologue, select = QueryUnit.parse_string(text, parse_all=True)
     except ParseBaseException as error:
         raise error_at(text, error.loc, "the SPARQL is malformed here or soon after") from None
+    except TypeError:  # rdflib's parser fails so on a negative decimal.
+        raise _unsupported("a numeric literal") from None
 
     _expect(select, "SelectQuery", "modifier", "projection", "where", "limitoffset")
     selected = select.projection or []
