@@ -9,3 +9,8 @@ from .predictors.distmult import DistMult as DistMult
 from .predictors.simple import SimplE as SimplE
 from .predictors.tucker import TuckER as TuckER
 from .query_model import QueryModel as QueryModel
+from .predictors.pyg import RotatE as RotatE
+from .predictors.pyg import TransE as TransE
+from .predictors.pyg import from_pyg_model as from_pyg_model
+from .query2triple import Query2Triple as Query2Triple
+from .query_graphormer_conv import QueryGraphormerConv as QueryGraphormerConv

@@ -4,3 +4,8 @@ from .loop import History as History
 from .loop import train as train
 from .pretraining import Pretraining as Pretraining
 from .pretraining import pretrain as pretrain
+from .q2t import Q2TTraining as Q2TTraining
+from .q2t import draw_answers as draw_answers
+from .q2t import smoothed_cross_entropy as smoothed_cross_entropy
+from .q2t import train_q2t as train_q2t
+from .q2t import training_queries as training_queries

@@ -1,0 +1,69 @@
+"""A drawing of a query graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.query_data import NodeType, QueryData
+from pyg_cqa.data.query_structure import add_relation_nodes, layers
+from pyg_cqa.errors import CQAError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLOURS = {"entity": "#cfe3f7", "relation": "white", "variable": "#e6e6e6", "target": "#ffe2a8"}
+# Names are data: a dollar sign in one must not start a formula.
+_TEXT: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "usetex": False}
+
+
+def draw_query(data: QueryData, kg: KnowledgeGraph | None = None, ax: Axes | None = None) -> Axes:
+    """Draw anchors on the left and the target on the right. Virtual nodes are left out."""
+    graph = _drawn_graph(data)
+    if ax is None:
+        try:
+            from matplotlib import pyplot
+        except ImportError:
+            raise CQAError("drawing needs matplotlib: pip install 'pyg-cqa[plot]'") from None
+        ax = pyplot.subplots(figsize=(9, 4), layout="constrained")[1]
+    kinds = tuple(NodeType[graph.nodes[node]["kind"].upper()] for node in graph)
+    depth = layers(nx.DiGraph(graph), kinds)
+    width, seen = Counter(depth.values()), Counter[int]()
+    place, boxes = {}, {}
+    for node, attributes in graph.nodes(data=True):
+        seen[depth[node]] += 1
+        place[node] = -depth[node], -seen[depth[node]] / (width[depth[node]] + 1)
+        colour = "firebrick" if attributes.get("negated") else "black"
+        box = {"boxstyle": "round", "fc": _COLOURS[attributes["kind"]], "ec": colour}
+        label = _label(node, attributes, kg)
+        boxes[node] = ax.text(*place[node], label, bbox=box, color=colour, **_TEXT).get_bbox_patch()
+    for start, end in graph.edges():
+        long_or_loop = depth[start] - depth[end] != 1
+        arrow = {"arrowstyle": "->", "connectionstyle": f"arc3,rad={0.25 * long_or_loop}"}
+        ends = {"patchA": boxes[start], "patchB": boxes[end]}
+        ax.annotate("", place[end], place[start], arrowprops=arrow | ends, zorder=4)
+    ax.set(xlim=(-max(depth.values()) - 0.6, 0.6), ylim=(-1, 0))
+    ax.set_axis_off()
+    return ax
+
+
+def _drawn_graph(data: QueryData) -> nx.MultiDiGraph:
+    if "edge_type" in data:
+        data = add_relation_nodes(QueryData.from_networkx(data.to_networkx()))
+    graph = data.to_networkx()
+    graph.remove_nodes_from([n for n, kind in graph.nodes(data="kind") if kind not in _COLOURS])
+    return nx.convert_node_labels_to_integers(graph)
+
+
+def _label(node: int, attributes: dict[str, Any], kg: KnowledgeGraph | None) -> str:
+    if attributes["kind"] == "entity":
+        entity = attributes["entity"]
+        return f"e{entity}" if kg is None else kg.entities.label(entity)
+    if attributes["kind"] == "relation":
+        relation, inverse = divmod(attributes["edge_type"], 2)
+        name = f"r{relation}" if kg is None else kg.relations.label(relation)
+        return "not " * attributes["negated"] + name + " (inverse)" * inverse
+    return "?x" if attributes["kind"] == "target" else f"?v{node}"

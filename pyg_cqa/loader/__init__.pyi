@@ -1,0 +1,1 @@
+from .query_loader import QueryLoader as QueryLoader

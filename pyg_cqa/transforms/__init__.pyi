@@ -1,0 +1,3 @@
+from .add_directed_distance import AddDirectedDistance as AddDirectedDistance
+from .add_relation_nodes import AddRelationNodes as AddRelationNodes
+from .add_virtual_nodes import AddVirtualNodes as AddVirtualNodes
