@@ -133,14 +133,14 @@ class QueryData(Data):
 def _check_attributes(graph: nx.DiGraph) -> None:
     if not graph.is_directed() or len(graph) == 0:
         raise QueryError(f"a query graph must be directed and have a target, got {graph}")
-    ids = []
+    ids: list[tuple[str, str, Any]] = []
     for node, attributes in graph.nodes(data=True):
         if (kind := attributes.get("kind")) not in _KINDS:
             raise QueryError(f"node {node!r} has the kind {kind!r}; use {', '.join(_KINDS)}")
         if kind == "entity":
             ids.append((f"node {node!r}", "entity", attributes.get("entity")))
-    for start, end, value in graph.edges(data="edge_type"):
-        ids.append((f"edge {(start, end)!r}", "edge_type", value))
+    for start, end, attributes in graph.edges(data=True):
+        ids.append((f"edge {(start, end)!r}", "edge_type", attributes.get("edge_type")))
     for owner, name, value in ids:
         if not hasattr(value, "__index__") or value < 0:
             raise QueryError(f"{owner} has {name}={value!r}; give an id from 0 up")

@@ -54,8 +54,8 @@ def _drawn_graph(data: QueryData) -> nx.MultiDiGraph:
     if "edge_type" in data:
         data = add_relation_nodes(QueryData.from_networkx(data.to_networkx()))
     graph = data.to_networkx()
-    graph.remove_nodes_from([n for n, kind in graph.nodes(data="kind") if kind not in _COLOURS])
-    return nx.convert_node_labels_to_integers(graph)
+    graph.remove_nodes_from([n for n in graph if graph.nodes[n]["kind"] not in _COLOURS])
+    return nx.MultiDiGraph(nx.convert_node_labels_to_integers(graph))
 
 
 def _label(node: int, attributes: dict[str, Any], kg: KnowledgeGraph | None) -> str:

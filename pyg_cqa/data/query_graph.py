@@ -5,6 +5,8 @@ an ``edge_type`` and a ``negated`` mark. A mark on the only edge that joins a pa
 the target negates that whole part; on any other edge it negates the one atom.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
 from itertools import count, islice, product
 
@@ -50,7 +52,8 @@ def _limited(branches: Iterable[Query]) -> list[Query]:
 def query_graph(query: Query) -> nx.MultiDiGraph:
     """The graph of a query whose entities and relations are ids."""
     query.require_closed()
-    return nx.disjoint_union_all(_Branch(branch).graph for branch in disjunctive_normal_form(query))
+    graphs = [_Branch(branch).graph for branch in disjunctive_normal_form(query)]
+    return nx.MultiDiGraph(nx.disjoint_union_all(graphs))
 
 
 class _Branch:
@@ -58,7 +61,7 @@ class _Branch:
 
     def __init__(self, query: Query) -> None:
         self.numbers = count(1)
-        self.same = nx.utils.UnionFind()
+        self.same: nx.utils.UnionFind[int] = nx.utils.UnionFind()
         self.fixed: list[tuple[int, dict[str, str | int]]] = [(0, {"kind": "target"})]
         self.atoms: list[tuple[int, int, Projection, bool]] = []
         self._constrain(0, query, ())
@@ -129,7 +132,7 @@ def _id(value: str | int) -> int:
 
 def oriented(branch: nx.MultiDiGraph) -> nx.MultiDiGraph:
     """A connected graph with all paths leading to its target. A turned edge gets inverted."""
-    targets = [node for node, kind in branch.nodes(data="kind") if kind == "target"]
+    targets = [node for node in branch if branch.nodes[node]["kind"] == "target"]
     if len(targets) != 1:
         raise QueryError(
             f"a connected part of the query has {len(targets)} targets, so its distances are "

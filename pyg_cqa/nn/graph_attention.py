@@ -61,9 +61,11 @@ def padded_attention(
     # Finite, or the rows that are all padding would give NaN gradients.
     mask = query.new_full((count, query.size(1), key_value.size(1), bias.size(1)), -3e4)
     mask[graph, row, column] = bias.to(mask.dtype)
+    key, value = key_value.permute(2, 0, 3, 1, 4)
     out = torch.nn.functional.scaled_dot_product_attention(
         query.transpose(1, 2),
-        *key_value.permute(2, 0, 3, 1, 4),
+        key,
+        value,
         attn_mask=mask.permute(0, 3, 1, 2).contiguous(),
         dropout_p=dropout.p * dropout.active,
     )

@@ -16,6 +16,7 @@ from pyg_cqa.nn.predictors.base import Factorization, LinkPredictor
 from pyg_cqa.nn.predictors.pyg import Translation
 from pyg_cqa.nn.query_graphormer_conv import QueryGraphormerConv
 from pyg_cqa.nn.query_model import QueryModel
+from pyg_cqa.nn.spectral_init import init_attention, init_projections
 from pyg_cqa.query.shape import Shape
 
 # A CPU thread encodes about this many nodes at a time.
@@ -42,6 +43,8 @@ class Query2Triple(QueryModel):
         max_distance: Nodes farther apart share one bias. 6 is the farthest in the training
             shapes, so longer queries meet no untrained bias.
         freeze: Whether to keep the link predictor as it is, or fine-tune it.
+        init: ``normal`` for the paper's small random weights, or ``spectral`` for weights that
+            pass the embeddings through from the start, which short runs need.
     """
 
     entity_norm: Tensor
@@ -57,6 +60,7 @@ class Query2Triple(QueryModel):
         encoding: str = "directed",
         max_distance: int = 6,
         freeze: bool = True,
+        init: str = "normal",
     ) -> None:
         super().__init__()
         if not isinstance(predictor, LinkPredictor):
@@ -66,6 +70,8 @@ class Query2Triple(QueryModel):
             )
         if num_layers < 1:
             raise ModelError(f"num_layers must be 1 or more, got {num_layers}")
+        if init not in ("normal", "spectral"):
+            raise ModelError(f"unknown init {init!r}; use normal or spectral")
         self._config = {
             "hidden_channels": hidden_channels,
             "num_layers": num_layers,
@@ -74,6 +80,7 @@ class Query2Triple(QueryModel):
             "encoding": encoding,
             "max_distance": max_distance,
             "freeze": freeze,
+            "init": init,
         }
         self.num_nodes = predictor.num_nodes
         self.predictor = copy.deepcopy(predictor).requires_grad_(not freeze)
@@ -93,8 +100,8 @@ class Query2Triple(QueryModel):
         self.dropout = Dropout(dropout)
         self.lin_head = Linear(hidden_channels, widths[0])
         self.lin_relation = Linear(hidden_channels, widths[1])
-        self.reset_parameters()
         self.to(predictor.entity.device)
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw the encoder's weights anew. The link predictor keeps its own."""
@@ -102,6 +109,12 @@ class Query2Triple(QueryModel):
         modules: list[Any] = [self.lin_in, self.lin_negation, self.lin_head, self.lin_relation]
         for module in *modules, self.norm, *self.convs:
             module.reset_parameters()
+        if self._config["init"] == "spectral":
+            entities = self.predictor.entity.detach() / self.entity_norm
+            init_projections(entities, self.lin_in, [self.lin_head, self.lin_relation])
+            for conv in self.convs:
+                assert isinstance(conv, QueryGraphormerConv)
+                init_attention(conv)
 
     def config(self) -> dict[str, Any]:
         """The constructor's arguments after ``predictor``, as JSON values."""
@@ -133,7 +146,7 @@ class Query2Triple(QueryModel):
 
         limit = _BLOCK_NODES // int(batcher.sizes) if device.type == "cpu" else len(ids)
         spans = blocks(len(ids), limit, device)
-        if len(spans) == 1 or (spans and self.training):
+        if len(spans) == 1 or (spans and (self.training or torch.is_grad_enabled())):
             return run(slice(0, len(ids)))
         out = empty(len(ids), self.num_nodes, device=device)
         list(parallel_map(lambda span: out[span].copy_(run(span)), spans, device))
@@ -180,13 +193,13 @@ class Query2Triple(QueryModel):
 
     def _project(self, data: QueryData) -> tuple[Tensor, Tensor]:
         """Equation 3 and the negation map, once for each distinct input; and each node's row."""
-        predictor, stride = self.predictor, max(self.num_nodes, self.predictor.num_relations)
+        predictor = self.predictor
+        stride = max(predictor.num_nodes, predictor.num_relations, len(self.tokens))
         # Sorted, the keys are entities, learned tokens, relations and then negated relations.
         is_relation = data.node_type == NodeType.RELATION
         learned = data.node_type >= NodeType.VARIABLE
         group = torch.where(is_relation, 2 + data.negated, learned)
         value = torch.where(learned, data.node_type - NodeType.VARIABLE, data.node_id)
-        stride = max(stride, len(self.tokens))
         keys, token = (group * stride + value).unique(return_inverse=True)
         *sizes, negated = (keys // stride).bincount(minlength=4).tolist()
         entity, special, edge_type = (keys % stride).split([*sizes[:2], sizes[2] + negated])

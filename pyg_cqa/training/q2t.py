@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -93,7 +94,9 @@ def smoothed_cross_entropy(positive: Tensor, negative: Tensor, smoothing: float)
 
 
 def draw_answers(answers: Ragged, count: int = 1) -> Tensor:
-    """``count`` uniform draws from each set, none of which may be empty. ``[sets, count]``."""
+    """``count`` uniform draws from each set. ``[sets, count]``."""
+    if not answers.sizes.all():
+        raise DataError(f"query {int(answers.sizes.argmin())} has no answer to draw; leave it out")
     draws = torch.randint(2**62, (len(answers), count), device=answers.ptr.device)
     return answers.values[answers.ptr[:-1, None] + draws % answers.sizes[:, None]].long()
 
@@ -152,7 +155,7 @@ class Q2TObjective:
 
     def optimizer(self) -> torch.optim.AdamW:
         """AdamW over the trained parameters, with no decay of biases and norms."""
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in self.parameters if p.dim() > 1]},
             {"params": [p for p in self.parameters if p.dim() <= 1], "weight_decay": 0.0},
         ]
@@ -228,8 +231,9 @@ def train_q2t(
         nonlocal step, epoch
         epoch += 1
         while True:
+            rate = settings.learning_rate * schedule(progress(), settings.warmup)
             for group in optimizer.param_groups:
-                group["lr"] = settings.learning_rate * schedule(progress(), settings.warmup)
+                group["lr"] = rate
             loss = objective.backward(*next(batches))
             optimizer.step()
             step += 1
