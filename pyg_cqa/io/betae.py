@@ -30,6 +30,11 @@ def is_betae_folder(path: Path) -> bool:
     return (path / "stats.txt").is_file()
 
 
+def has_queries(path: Path, split: str) -> bool:
+    """Whether ``path`` is a BetaE folder with a query file for ``split``."""
+    return is_betae_folder(path) and (path / f"{split}-queries.pkl").is_file()
+
+
 def read_betae_graph(folder: Path) -> KnowledgeGraph:
     """The triples and names of a BetaE folder, under the folder's own ids."""
     num_nodes, num_edge_types = _read_stats(folder / "stats.txt")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import ModelError
-from pyg_cqa.metrics.fit_check import fact_quantile, require_better_than_chance
+from pyg_cqa.metrics.fit_check import fact_standing, require_better_than_chance
 from pyg_cqa.nn.predictors.base import Factorization, from_tables
 from pyg_cqa.nn.predictors.complex import ComplEx
 from pyg_cqa.nn.predictors.cp import CP
@@ -52,8 +52,9 @@ def read_checkpoint(path: str | Path, kg: KnowledgeGraph) -> Factorization:
         for kind in kinds
         for rows in layouts
     ]
-    best = max(readings, key=lambda model: fact_quantile(model, kg, "train"))
-    require_better_than_chance(best, kg, str(path))
+    standings = [(fact_standing(model, kg, "train")[0], model) for model in readings]
+    shares, best = max(standings, key=lambda pair: float(pair[0].mean()))
+    require_better_than_chance(shares, str(path))
     return best
 
 

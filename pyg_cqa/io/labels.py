@@ -1,5 +1,6 @@
 """Display labels for entities and relations."""
 
+import csv
 import warnings
 from collections.abc import Mapping
 from os import PathLike
@@ -23,6 +24,13 @@ def read_labels(path: str | PathLike[str]) -> dict[str, str]:
                 f"{path}: {name!r} has two labels, {labels[name]!r} and {text!r}; keep one"
             )
     return labels
+
+
+def write_labels(path: Path, labels: Mapping[str, str]) -> None:
+    """Write a file that :func:`read_labels` reads back exactly."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", quoting=csv.QUOTE_ALL)
+        writer.writerows([("name", "label"), *labels.items()])
 
 
 def add_labels(graph: KnowledgeGraph, source: Labels, kind: str | None = None) -> KnowledgeGraph:

@@ -89,6 +89,23 @@ def num_threads(device: torch.device | None = None) -> int:
     return torch.get_num_threads()
 
 
+@contextmanager
+def single_threaded(wanted: bool = True) -> Iterator[None]:
+    """Run the block's torch operations on the calling thread alone.
+
+    Small operations gain nothing from a second thread, and on a busy machine each of them would
+    wait a whole time slice for it.
+    """
+    before = torch.get_num_threads()
+    if wanted:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if wanted:
+            torch.set_num_threads(before)
+
+
 def parallel_map(
     function: Callable[[T], R], items: Iterable[T], device: torch.device | None = None
 ) -> Iterator[R]:

@@ -83,3 +83,13 @@ def _count(
                 higher = np.int32(higher + (rivals[column] > bar))
                 level = np.int32(level + (rivals[column] >= bar))
             counts[0, i], counts[1, i] = higher, level
+
+
+def best_columns(scores: Tensor, preferred: Tensor, allowed: Tensor, k: int) -> Tensor:
+    """The ``k`` best ``allowed`` columns of one row: by score, then ``preferred``, then by id."""
+    column = np.flatnonzero(allowed.numpy())
+    # The bits of a float32 that is not negative sort as it does.
+    order = (scores.numpy()[column] + np.float32(0)).view(np.int32).astype(np.int64) << 32
+    order = column - order - (preferred.numpy()[column].astype(np.int64) << 31)
+    best = np.argpartition(order, k)[:k] if k < len(order) else np.arange(len(order))
+    return torch.from_numpy(column[best[np.argsort(order[best])]])

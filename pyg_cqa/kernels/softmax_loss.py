@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.kernels.cpu import blocks, empty, inner_products, kernel, parallel_map, parallel_range
+from pyg_cqa.kernels.sampling import sample_entries
 
 # Up to this many columns the dense gradient costs no more than the sampled one.
 _MAX_DENSE_COLUMNS = 4096
@@ -47,9 +48,10 @@ class _SampledBackward(torch.autograd.Function):
             picked = scores[row[mine] - block.start, target[mine]]
             top = scores.amax(dim=1)
             total = scores.sub_(top[:, None]).clamp_(min=-60).exp_().sum(dim=1)
-            where, col, mass = _sparsify(scores.numpy(), total.numpy(), budget[block], phase[block])
+            drawn = sample_entries(scores.numpy(), total.numpy(), budget[block], phase[block])
+            where, col, chance = map(torch.from_numpy, drawn)
             loss = (top + total.log())[row[mine] - block.start] - picked
-            return loss, *map(torch.from_numpy, (where + block.start, col, mass))
+            return loss, where + block.start, col, scores[where, col] / (total[where] * chance)
 
         parts = parallel_map(run, blocks(len(query), 256))
         loss, *softmax = map(torch.cat, zip(*parts, strict=True))
@@ -71,28 +73,6 @@ def _sparse_matmul(row: Tensor, col: Tensor, value: Tensor, dense: Tensor, rows:
     ptr, order = _group(row.numpy(), rows)
     parallel_range(_combine, rows, len(row) * out.size(1), ptr, order, col, value, dense, out)
     return out
-
-
-@kernel
-def _sparsify(
-    weights: np.ndarray, total: np.ndarray, budget: np.ndarray, phase: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Systematic sampling: each entry is kept with chance min(1, budget x its probability)."""
-    size = (np.minimum(budget, weights.shape[1]) + 2).sum()
-    where, col = np.empty(size, np.int64), np.empty(size, np.int64)
-    mass, position = np.empty(size, np.float32), 0
-    for b in range(len(weights)):
-        stride = np.float64(total[b]) / budget[b]
-        reached = phase[b] * stride
-        for column in range(weights.shape[1]):
-            weight = np.float64(weights[b, column])
-            reached += min(weight, stride)
-            if reached >= stride and position < size:
-                reached -= stride
-                where[position], col[position] = b, column
-                mass[position] = max(weight, stride) / total[b]
-                position += 1
-    return where[:position], col[:position], mass[:position]
 
 
 @kernel

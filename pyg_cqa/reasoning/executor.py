@@ -57,6 +57,10 @@ class Frame:
             frame, owner = frame.outer, frame.owner[owner]
         return frame, owner
 
+    def detached_on_cpu(self) -> Frame:
+        """The same rows and bindings as an outermost frame, for the exact engine."""
+        return Frame(self.ids.cpu(), tuple(entity.cpu() for entity in self.bound))
+
     def chunks(self, owner: Tensor, candidate: Tensor, size: int) -> Iterator[tuple[slice, Frame]]:
         """:meth:`bind`, at most ``size`` candidates at a time."""
         size = max(size, 1)

@@ -92,8 +92,8 @@ class FuzzyExecutor(Executor[Tensor]):
         """1 where facts alone give ``node`` a membership of 1, whichever candidate does it."""
         if any(isinstance(part, Not) for part in node.walk()):
             return torch.zeros((), device=self.rows.device)
-        on_cpu = Frame(frame.ids.cpu(), tuple(entity.cpu() for entity in frame.bound))
-        sets = BitsetExecutor(self.facts.to("cpu"), len(frame.ids)).run(node, on_cpu)
+        exact = BitsetExecutor(self.facts.to("cpu"), len(frame.ids))
+        sets = exact.run(node, frame.detached_on_cpu())
         mask = torch.from_numpy(bitset.to_mask(sets, self.rows.num_nodes))
         return mask.to(self.rows.device, torch.float32)
 

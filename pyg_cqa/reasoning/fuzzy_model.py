@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph, directed_edges
 from pyg_cqa.errors import QueryError
+from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.nn.query_model import QueryModel
@@ -61,6 +62,12 @@ class FuzzyModel(QueryModel):
         other = FuzzyModel(self.rows.predictor, self.rows.calibrator, kg, facts)
         other.rows = self.rows
         return other.train(self.training)
+
+    def pin(self, true: Tensor, false: Tensor) -> None:
+        """From now on these ``[facts, 3]`` ids and their inverses score 1, and those score 0."""
+        self.known = SparseRows.from_edges(*directed_edges(true), self.num_nodes)
+        blocked = SparseRows.from_edges(*directed_edges(false), self.num_nodes)
+        self.rows.blocked = blocked if len(false) else None
 
     def executor(self, num_queries: int = 1) -> FuzzyExecutor:
         """An executor for one batch."""

@@ -14,6 +14,7 @@ from pyg_cqa.kernels.projection import max_product
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
+from pyg_cqa.nn.weights import fingerprint
 from pyg_cqa.progress import progress_bar
 from pyg_cqa.reasoning.row_cache import RowCache, block_bytes
 from pyg_cqa.reasoning.settings import FuzzySettings
@@ -53,7 +54,7 @@ class PredictedRows(torch.nn.Module):
     @property
     def cache(self) -> RowCache:
         """The cut rows so far. It starts afresh when a weight or a setting changes."""
-        weights = [(p.data_ptr(), p.is_inference() or p._version) for p in self.parameters()]
+        weights = fingerprint(self)
         state = weights, self.blocked, self.settings.threshold, self.settings.memory_budget
         with self._lock:
             if self._cache is None or self._cache[0] != state:

@@ -19,9 +19,9 @@ from pyg_cqa.reasoning.walk import Walker
 _PATIENCE = 100_000
 
 
-def one_hop_queries(kg: KnowledgeGraph, split: str) -> QueryTable:
-    """A ``1p`` query for every (head, edge type) of ``split``."""
-    key = kg.adjacency(split).key
+def one_hop_queries(kg: KnowledgeGraph, split: str, rows: Tensor | None = None) -> QueryTable:
+    """A ``1p`` query for every (head, edge type) of ``split``, or for those at ``rows``."""
+    key = kg.adjacency(split).key[slice(None) if rows is None else rows]
     ids = torch.stack([key % kg.num_nodes, key // kg.num_nodes], dim=1)
     return answer_table(kg, split, Shape.of("1p"), ids)
 

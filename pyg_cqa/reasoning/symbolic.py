@@ -70,6 +70,15 @@ class BitsetExecutor(Executor[np.ndarray]):
             out[rows] |= np.bitwise_or.reduceat(self.run(node.body, inner), first)
         return out
 
+    def witness(self, node: Exists, frame: Frame, entity: int) -> int | None:
+        """A candidate that puts ``entity`` into ``node``, for a frame of one row."""
+        owner, candidate = _members(self.run(node.domain, frame)).pairs()
+        for span, inner in frame.chunks(owner, candidate, _CHUNK_BITS // self.num_nodes):
+            found = bitset.to_mask(self.run(node.body, inner), self.num_nodes)[:, entity]
+            if found.any():
+                return int(candidate[span][int(found.argmax())])
+        return None
+
     def _charge(self, bindings: Tensor, frame: Frame) -> None:
         self.bindings.index_add_(0, frame.origin()[1], bindings.double())
         if self.bindings.max() > self.max_bindings:

@@ -1,11 +1,15 @@
 from .adaptation import Adaptation as Adaptation
 from .adaptation import adapt as adapt
+from .calibration import Calibration as Calibration
+from .calibration import fit_posterior as fit_posterior
 from .loop import History as History
 from .loop import train as train
-from .pretraining import Pretraining as Pretraining
 from .pretraining import pretrain as pretrain
+from .pretraining_objective import Pretraining as Pretraining
 from .q2t import Q2TTraining as Q2TTraining
 from .q2t import draw_answers as draw_answers
 from .q2t import smoothed_cross_entropy as smoothed_cross_entropy
 from .q2t import train_q2t as train_q2t
-from .q2t import training_queries as training_queries
+from .queries import training_queries as training_queries
+from .recipes import Recipe as Recipe
+from .recipes import preset_recipe as preset_recipe

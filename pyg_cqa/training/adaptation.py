@@ -30,15 +30,11 @@ class Adaptation:
         epochs: The most passes over the queries.
         batch_size: Queries a step, all of one shape.
         learning_rate: Adam's.
-        num_queries: How many ``2i`` and ``3i`` to draw, as a share of the ``1p`` queries.
-        num_negation_queries: Likewise for ``2in`` and ``3in``.
     """
 
     epochs: int = 5
     batch_size: int = 1000
     learning_rate: float = 1e-3
-    num_queries: float = 1.0
-    num_negation_queries: float = 0.1
 
 
 def adaptation_loss(memberships: Tensor, answers: Ragged) -> Tensor:

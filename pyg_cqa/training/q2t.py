@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_batch import QueryBatcher, query_data, stacked_ids
 from pyg_cqa.data.query_data import NodeType
 from pyg_cqa.data.query_set import QuerySet
@@ -19,8 +18,6 @@ from pyg_cqa.kernels.cpu import blocks, parallel_map
 from pyg_cqa.metrics.evaluation import evaluate
 from pyg_cqa.nn.cpu_layers import dropout_seed
 from pyg_cqa.nn.query2triple import Query2Triple
-from pyg_cqa.query.shape import NEGATION_SHAPES
-from pyg_cqa.reasoning.sampler import sample_queries
 from pyg_cqa.training.loop import History, seeded, train
 
 # A CPU thread takes at most this many queries at a time, so that its tensors stay small.
@@ -65,20 +62,6 @@ class Q2TTraining:
         for name in "learning_rate", "warmup", "weight_decay", "label_smoothing":
             if not 0 <= (value := getattr(self, name)) < 1:
                 raise CQAError(f"{name} must be from 0 to below 1, got {value}")
-
-
-def training_queries(
-    kg: KnowledgeGraph, num_queries: int | None = None, *, seed: int = 0
-) -> QuerySet:
-    """The paper's training mix, drawn from the train split.
-
-    It has every ``1p`` query, ``num_queries`` each of ``2p``, ``3p``, ``2i`` and ``3i`` (by
-    default as many as of ``1p``), and a tenth as many of each shape with negation.
-    """
-    count = max(1, len(kg.adjacency("train").key)) if num_queries is None else num_queries
-    positive = sample_queries(kg, "train", ("1p", "2p", "3p", "2i", "3i"), count, seed=seed)
-    negation = sample_queries(kg, "train", NEGATION_SHAPES, max(1, count // 10), seed=seed)
-    return QuerySet([*positive.values(), *negation.values()])
 
 
 def smoothed_cross_entropy(positive: Tensor, negative: Tensor, smoothing: float) -> Tensor:

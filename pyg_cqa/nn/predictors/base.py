@@ -75,12 +75,12 @@ class Factorization(LinkPredictor):
     def __init__(self, num_nodes: int, num_relations: int, rank: int) -> None:
         super().__init__(num_nodes, num_relations, self.widths[0] * rank, self.widths[1] * rank)
         self.rank = rank
-        self.reset_parameters()
+        Factorization.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         """Draw small random embeddings."""
-        torch.nn.init.normal_(self.entity, std=1e-3)
-        torch.nn.init.normal_(self.relation, std=1e-3)
+        for table in self.entity, self.relation:
+            init_normal(table, std=1e-3)
 
     @abstractmethod
     def tail_query(self, head: Tensor, relation: Tensor) -> Tensor:
@@ -103,7 +103,11 @@ class Factorization(LinkPredictor):
     @property
     def tails(self) -> Tensor:
         """The part of the entity table that scores tails."""
-        return self.entity
+        return self.as_tail(self.entity)
+
+    def as_tail(self, vectors: Tensor) -> Tensor:
+        """The part of entity vectors that they are scored by as tails."""
+        return vectors
 
     def cubes(self, vectors: Tensor) -> Tensor:
         """The sum of the cubed moduli of each vector."""
@@ -122,6 +126,12 @@ class Factorization(LinkPredictor):
 
     def config(self) -> dict[str, Any]:
         return {"num_nodes": self.num_nodes, "num_relations": self.num_relations, "rank": self.rank}
+
+
+def init_normal(weight: Tensor, std: float) -> None:
+    """``torch.nn.init.normal_``, except on the meta device, where it would import a compiler."""
+    if not weight.is_meta:
+        torch.nn.init.normal_(weight, std=std)
 
 
 def from_tables(kind: type[F], entity: Tensor, relation: Tensor) -> F:

@@ -13,9 +13,8 @@ class CP(Factorization):
 
     widths = (2, 1)
 
-    @property
-    def tails(self) -> Tensor:
-        return self.entity[:, self.rank :]
+    def as_tail(self, vectors: Tensor) -> Tensor:
+        return vectors[..., self.rank :]
 
     def tail_query(self, head: Tensor, relation: Tensor) -> Tensor:
         return head[..., : self.rank] * relation

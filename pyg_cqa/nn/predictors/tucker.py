@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pyg_cqa.nn.predictors.base import Factorization
+from pyg_cqa.nn.predictors.base import Factorization, init_normal
 
 
 class TuckER(Factorization):
@@ -12,12 +12,15 @@ class TuckER(Factorization):
     The core :math:`W` has ``rank ** 3`` entries, so a useful rank is lower than for the others.
     """
 
+    def __init__(self, num_nodes: int, num_relations: int, rank: int) -> None:
+        super().__init__(num_nodes, num_relations, rank)
+        self.core = torch.nn.Parameter(torch.empty(rank, rank, rank))
+        self.reset_parameters()
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        if not hasattr(self, "core"):
-            self.core = torch.nn.Parameter(torch.empty(self.rank, self.rank, self.rank))
         # At this scale a score varies as much as DistMult's does.
-        torch.nn.init.normal_(self.core, std=1 / self.rank)
+        init_normal(self.core, std=1 / self.rank)
 
     def tail_query(self, head: Tensor, relation: Tensor) -> Tensor:
         return torch.einsum("bjk,bj->bk", self._contract(head), relation)

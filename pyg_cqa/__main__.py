@@ -1,0 +1,3 @@
+from pyg_cqa.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The recipes over the parts: fit, ask, evaluate, save and load."""

@@ -1,0 +1,162 @@
+"""``fit``: from a graph to a reasoner, as a thin recipe over the parts."""
+
+import logging
+import math
+import time
+import warnings
+from dataclasses import replace
+from os import PathLike
+from typing import Any
+
+import torch
+
+from pyg_cqa.api.benchmark import Data, open_data
+from pyg_cqa.api.device import choose_device
+from pyg_cqa.api.methods import FIT_METHOD, Job
+from pyg_cqa.api.predictors import adopt_predictor, train_predictor
+from pyg_cqa.api.reasoner import Reasoner
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.errors import CQAError, CQAWarning, DataError
+from pyg_cqa.metrics.link_prediction import link_validator
+from pyg_cqa.nn.predictors.base import LinkPredictor
+from pyg_cqa.training.loop import seeded
+from pyg_cqa.training.recipes import Recipe, preset_recipe
+
+logger = logging.getLogger("pyg_cqa")
+
+_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.05, 50_000
+# With fewer training facts than this, or fewer held-out ones, predictions are little but noise.
+_MIN_FACTS, _MIN_HELD_OUT = 200, 10
+# The share of a time limit that the link predictor may take.
+_PRETRAINING_SHARE = {"posterior": 0.7, "ckgc": 0.7, "q2t": 0.4}
+
+
+def fit(
+    data: Data,
+    method: str = "posterior",
+    *,
+    preset: str | Recipe = "quick",
+    predictor: LinkPredictor | str | PathLike[str] | None = None,
+    family: str = "ComplEx",
+    rank: int | None = None,
+    threshold: float | None = None,
+    adapt: bool = True,
+    alpha: float | None = None,
+    logic: str | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+) -> Reasoner:
+    """Train a link predictor and a query method on a graph. Test facts are never looked at.
+
+    A graph without a valid split has 5% of its facts held out to fit by. The reasoner stores all
+    train and valid facts, and its ``report`` says how well held-out ones were predicted.
+
+    Args:
+        data: A graph, or a path to read one from. A BetaE folder's training queries are used.
+        method: ``posterior``, ``ckgc`` or ``q2t``.
+        preset: ``quick``, ``paper``, or a :class:`~pyg_cqa.training.Recipe` of your own.
+        predictor: A trained link predictor or a kbc-style checkpoint, in place of pretraining.
+        family: The link predictor to train: ComplEx, DistMult, CP, SimplE or TuckER.
+        rank: Its rank, in place of the preset's.
+        threshold: Predicted links up to this are cut, in place of the preset's.
+        adapt: Whether CKGC takes its step 3.
+        alpha: CKGC's count for a row with no training tail.
+        logic: ``product``, ``goedel`` or ``lukasiewicz``.
+        time_limit: Seconds to stop training at, roughly. Results then depend on the machine.
+        seed: The same seed gives the same model.
+        device: By default CUDA if there is one.
+    """
+    started = time.monotonic()
+    cuts = _given(threshold=threshold, logic=logic)
+    steps = _given(alpha=alpha, adapt=None if adapt else False)
+    shape = _given(rank=rank, family=None if family == "ComplEx" else family)
+    for options, unused, reason in (
+        (cuts, method == "q2t", "the q2t method"),
+        (steps, method != "ckgc", f"the {method} method"),
+        (shape, predictor is not None, "a link predictor that is already trained"),
+    ):
+        if options and unused:
+            raise CQAError(f"the option {min(options)} does not apply to {reason}")
+    _check_ranges(rank, alpha, time_limit, seed)
+    device = choose_device(device)
+    kg, folder = open_data(data)
+    kg = kg.without_test()
+    if len(kg.splits["train"]) == 0:
+        raise DataError("the graph has no training facts")
+    if predictor is None and len(kg.splits["valid"]) == 0:
+        share = min(_HELD_OUT_SHARE, _MAX_HELD_OUT / len(kg.splits["train"]))
+        kg = kg.hold_out(share, seed=seed)
+    name = "quick" if isinstance(preset, Recipe) else preset
+    recipe = preset_recipe(kg, method, name, family=family, cuda=device.type == "cuda")
+    recipe = preset if isinstance(preset, Recipe) else recipe
+    recipe = replace(
+        recipe,
+        fuzzy=replace(recipe.fuzzy, **cuts),
+        adaptation=recipe.adaptation if adapt else None,
+        **_given(alpha=alpha, **shape),
+    )
+    limit = math.inf if time_limit is None else time_limit
+    report: dict[str, Any] = {"method": method, "seed": seed}
+    with seeded(seed, device), torch.inference_mode(False):
+        if predictor is None:
+            deadline = started + _PRETRAINING_SHARE[method] * limit
+            predictor, report["pretraining"] = train_predictor(kg, recipe, seed, device, deadline)
+        else:
+            predictor = adopt_predictor(predictor, kg, method).to(device)
+        job = Job(kg, folder, predictor.requires_grad_(False), recipe, seed, started + limit)
+        reasoner = Reasoner(kg, FIT_METHOD[method](job), method)
+    reasoner.report = report | _summary(kg, predictor) | {"seconds": time.monotonic() - started}
+    for line in describe(reasoner.report):
+        logger.info("%s", line)
+    if reasoner.report["too_small"]:
+        warnings.warn(
+            f"the graph is too small to learn from ({len(kg.splits['train'])} facts to train on, "
+            f"{len(kg.splits['valid'])} held out): known answers are exact, predictions are guesses",
+            CQAWarning,
+            stacklevel=2,
+        )
+    return reasoner
+
+
+def describe(report: dict[str, Any]) -> list[str]:
+    """A fitting report in words."""
+    lines = [
+        f"Fitted {report['method']} on {report['train_facts']:,} facts, with "
+        f"{report['held_out_facts']:,} more held out, in {report['seconds']:.1f} s."
+    ]
+    if quality := report["held_out"]:
+        lines.append(
+            f"The link predictor ranks a held-out fact first {quality['hits@1']:.0%} of the time "
+            f"and in the top ten {quality['hits@10']:.0%} (MRR {quality['mrr']:.3f})."
+        )
+    return lines
+
+
+def _summary(kg: KnowledgeGraph, predictor: LinkPredictor) -> dict[str, Any]:
+    facts, held_out = len(kg.splits["train"]), len(kg.splits["valid"])
+    validator = link_validator(predictor, kg)
+    return {
+        "predictor": {"class": type(predictor).__name__, **predictor.config()},
+        "train_facts": facts,
+        "held_out_facts": held_out,
+        "held_out": validator() if validator else None,
+        "too_small": facts < _MIN_FACTS or (0 < held_out < _MIN_HELD_OUT),
+    }
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _check_ranges(
+    rank: int | None, alpha: float | None, time_limit: float | None, seed: int
+) -> None:
+    if alpha is not None and not 0 <= alpha <= 1:
+        raise CQAError(f"alpha must be from 0 to 1, got {alpha}")
+    if rank is not None and rank < 1:
+        raise CQAError(f"the rank must be 1 or more, got {rank}")
+    if time_limit is not None and not time_limit > 0:
+        raise CQAError(f"the time limit must be above 0 seconds, got {time_limit}")
+    if not 0 <= seed < 2**63:
+        raise CQAError(f"the seed must be from 0 to 2^63 - 1, got {seed}")

@@ -1,0 +1,241 @@
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.api.benchmark import Data, run_benchmark
+from pyg_cqa.api.device import choose_device
+from pyg_cqa.api.edits import Facts, edited_facts, encode_facts
+from pyg_cqa.api.state import State, pack, unpack
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.query_set import QuerySet
+from pyg_cqa.errors import CQAError, ModelError, QueryError
+from pyg_cqa.io.model_folder import MANIFEST, read_model, write_model
+from pyg_cqa.kernels.rank import best_columns
+from pyg_cqa.metrics.report import Report
+from pyg_cqa.nn.query_model import QueryModel
+from pyg_cqa.query.parsing import parse
+from pyg_cqa.query.shape import Shape
+from pyg_cqa.query.tree import Query
+from pyg_cqa.reasoning.explainer import Explainer
+from pyg_cqa.reasoning.fuzzy_model import FuzzyModel
+from pyg_cqa.reasoning.symbolic import SymbolicEngine
+from pyg_cqa.results.answers import Answer, Answers
+from pyg_cqa.results.explanation import Explanation
+
+_DEFAULT_K = 10
+
+
+class Reasoner:
+    """A fitted model with its graph: ask it by name. Get one from :func:`fit` or :func:`load`.
+
+    To wrap parts that you trained yourself, pass them here.
+
+    Args:
+        kg: The graph that the model was trained on. Its test facts are dropped.
+        model: A :class:`~pyg_cqa.reasoning.FuzzyModel` or a :class:`~pyg_cqa.nn.Query2Triple`.
+        method: A name for how it was made.
+
+    Attributes:
+        report: What fitting chose and measured, as JSON values.
+    """
+
+    def __init__(self, kg: KnowledgeGraph, model: QueryModel, method: str = "custom") -> None:
+        if model.num_nodes != kg.num_nodes:
+            raise ModelError(f"the model has {model.num_nodes} entities, the graph {kg.num_nodes}")
+        self.method, self.model = method, model.eval()
+        self.report: dict[str, Any] = {}
+        self.kg = self._fitted_on = kg.without_test() if len(kg.splits["test"]) else kg
+        self._edits: dict[tuple[int, int, int], bool] = {}
+        self._retracted = self._fitted_on.triples("none")
+
+    @overload
+    def ask(  # type: ignore[overload-overlap]
+        self,
+        query: str | Query,
+        k: int | None = None,
+        *,
+        new_only: bool = False,
+        candidates: Iterable[str] | None = None,
+    ) -> Answers: ...
+    @overload
+    def ask(
+        self,
+        query: Iterable[str | Query],
+        k: int | None = None,
+        *,
+        new_only: bool = False,
+        candidates: Iterable[str] | None = None,
+    ) -> list[Answers]: ...
+    @torch.no_grad()
+    def ask(
+        self,
+        query: str | Query | Iterable[str | Query],
+        k: int | None = None,
+        *,
+        new_only: bool = False,
+        candidates: Iterable[str] | None = None,
+    ) -> Answers | list[Answers]:
+        """The best answers to a query, or to each of a list of queries.
+
+        Args:
+            query: Query text, SPARQL, or a :class:`~pyg_cqa.query.Query`.
+            k: How many at most. By default SPARQL's ``LIMIT``, or else 10.
+            new_only: Leave out the answers that the stored facts already give.
+            candidates: Rank only these entities, given by name or label.
+        """
+        if isinstance(query, str | Query) or not isinstance(query, Iterable):
+            return self.ask([query], k, new_only=new_only, candidates=candidates)[0]
+        if k is not None and (not hasattr(k, "__index__") or k < 1):
+            raise QueryError(f"k must be a whole number from 1 up, got {k!r}")
+        allowed = torch.full((self.kg.num_nodes,), candidates is None)
+        if candidates is not None:
+            names = [candidates] if isinstance(candidates, str) else candidates
+            allowed[[self.kg.entities.index(name) for name in names]] = True
+        questions = [self._read(item) for item in query]
+        groups: dict[Shape, list[int]] = {}
+        for i, (shape, _, _) in enumerate(questions):
+            groups.setdefault(shape, []).append(i)
+        results: dict[int, Answers] = {}
+        for shape, members in groups.items():
+            for batch in torch.tensor(members).split(self.model.batch_size):
+                ids = torch.tensor([questions[i][1] for i in batch], dtype=torch.long)
+                scores, known, exact = self._score(shape, ids)
+                for row, i in enumerate(batch.tolist()):
+                    own_shape, own_ids, limit = questions[i]
+                    count = min((n for n in (k, limit) if n is not None), default=_DEFAULT_K)
+                    listed = allowed & ~known[row] if new_only else allowed
+                    best = best_columns(scores[row], known[row], listed, count)
+                    explain = partial(self._explain, own_shape, own_ids)
+                    rows = best.tolist(), scores[row, best].tolist(), known[row, best].tolist()
+                    names, is_exact = self.kg.entities, bool(exact[row])
+                    results[i] = Answers(
+                        [
+                            Answer(names[e], score, flag, names.label(e), is_exact, explain)
+                            for e, score, flag in zip(*rows, strict=True)
+                        ]
+                    )
+        return [results[i] for i in range(len(questions))]
+
+    def explain(self, query: str | Query, entity: str) -> Explanation:
+        """Why ``entity`` is, or is not, an answer to ``query``."""
+        shape, ids, _ = self._read(query)
+        return self._explain(shape, ids, entity)
+
+    def add_facts(self, facts: Facts) -> None:
+        """Pin (head, relation, tail) facts among known names, and their inverses, to 1."""
+        self._edit(dict.fromkeys(encode_facts(self.kg, facts), True))
+
+    def retract_facts(self, facts: Facts) -> None:
+        """Pin facts and their inverses to 0, whether they were stored or only predicted."""
+        self._edit(dict.fromkeys(encode_facts(self.kg, facts), False))
+
+    def evaluate(
+        self,
+        data: Data,
+        split: str = "test",
+        *,
+        facts: str | None = None,
+        ties: str = "pessimistic",
+        shapes: Iterable[Shape | str] | None = None,
+        num_queries: int | None = None,
+        queries: QuerySet | None = None,
+    ) -> Report:
+        """Filtered MRR and Hits@k by shape.
+
+        Args:
+            data: A graph or a path, with the model's names. A BetaE folder's own queries are used;
+                otherwise 1,000 of each shape are drawn.
+            split: ``valid`` or ``test``.
+            facts: Which of the data's facts are known: ``none``, ``train`` or ``train+valid``.
+                By default those that the split's queries were drawn against.
+            ties: ``pessimistic``, ``mean`` or ``optimistic``.
+            shapes: Only these shapes.
+            num_queries: At most this many queries of each shape.
+            queries: Use these queries, in the ids of ``data``.
+        """
+        return run_benchmark(self._state, data, split, facts, ties, shapes, num_queries, queries)
+
+    def precompute(self) -> int:
+        """Build all cut rows now, for throughput later. Returns the number of entries."""
+        return self._fuzzy("rows to precompute").rows.precompute().num_entries
+
+    def to(self, device: torch.device | str) -> Reasoner:
+        """Move the model."""
+        self.model.to(choose_device(device))
+        return self
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write a model folder. A model already there is replaced; nothing else ever is."""
+        write_model(Path(folder).expanduser(), *pack(self._state))
+
+    def __repr__(self) -> str:
+        return f"Reasoner(method={self.method!r}, kg={self.kg})"
+
+    @property
+    def _state(self) -> State:
+        return State(self.method, self._fitted_on, self.model, self.report, self._edits)
+
+    def _read(self, query: str | Query) -> tuple[Shape, list[int], int | None]:
+        if isinstance(query, Query):
+            return *self.kg.encode(query), None
+        parsed = parse(query)
+        return *self.kg.encode(parsed.query), parsed.limit
+
+    def _score(self, shape: Shape, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Scores and known flags ``[batch, entities]``, and exactness ``[batch]``, on the CPU."""
+        known = SymbolicEngine(self.kg.adjacency("train+valid")).mask(shape, ids)
+        if isinstance(self.model, FuzzyModel):
+            scores, exact = self.model(shape, ids)
+            return scores.cpu(), known, exact.cpu()
+        scores = self.model.score(shape, ids).float().cpu().softmax(dim=1)
+        if scores.isnan().any():
+            raise ModelError("the model gave a NaN score; its weights may have diverged")
+        # An encoder has no links to pin, so its answers are pinned instead.
+        if len(self._retracted):
+            scores[self._before_retractions.mask(shape, ids)] = 0
+        return scores.masked_fill_(known, 1), known, torch.ones(len(ids), dtype=torch.bool)
+
+    @cached_property
+    def _before_retractions(self) -> SymbolicEngine:
+        return SymbolicEngine(
+            self.kg.with_splits(test=self._retracted).adjacency("train+valid+test")
+        )
+
+    def _explain(self, shape: Shape, ids: list[int], entity: str) -> Explanation:
+        explainer = Explainer(self._fuzzy("explanations"), self.kg, shape, ids)
+        return explainer(self.kg.entities.index(entity))
+
+    def _fuzzy(self, wanted: str) -> FuzzyModel:
+        if not isinstance(self.model, FuzzyModel):
+            raise ModelError(f"{self.method} has no {wanted}; the posterior and ckgc methods do")
+        return self.model
+
+    def _edit(self, changes: dict[tuple[int, int, int], bool]) -> None:
+        self._edits = self._edits | changes
+        self.kg, added, self._retracted = edited_facts(self._fitted_on, self._edits)
+        self.__dict__.pop("_before_retractions", None)
+        if isinstance(self.model, FuzzyModel):
+            pinned = torch.cat([self.kg.triples(self.model.facts), added])
+            self.model.pin(self.kg.with_splits(train=pinned).triples("train"), self._retracted)
+
+
+def load(folder: str | PathLike[str], device: torch.device | str | None = None) -> Reasoner:
+    """Open a model folder, on CUDA if there is one. No code in the folder is run."""
+    folder, device = Path(folder).expanduser(), choose_device(device)
+    description, tensors = read_model(folder)
+    try:
+        state = unpack(description, tensors)
+    except (CQAError, LookupError, TypeError, ValueError, RuntimeError, AttributeError) as error:
+        raise ModelError(f"cannot load {folder / MANIFEST}: {error}") from error
+    reasoner = Reasoner(state.kg, state.model, state.method)
+    reasoner.report = state.report
+    if state.edits:
+        reasoner._edit(state.edits)
+    return reasoner.to(device)

@@ -1,0 +1,114 @@
+"""A reasoner's parts as JSON values and tensors, and back."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_cqa import nn
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.vocabulary import Vocabulary
+from pyg_cqa.errors import ModelError
+from pyg_cqa.nn.calibrator import Calibrator
+from pyg_cqa.nn.predictors.base import LinkPredictor
+from pyg_cqa.nn.query_model import QueryModel
+from pyg_cqa.reasoning.fuzzy_model import FuzzyModel
+from pyg_cqa.reasoning.settings import FuzzySettings
+
+
+@dataclass
+class State:
+    """Everything that is saved.
+
+    Attributes:
+        method: The name of the recipe.
+        kg: The facts as they were when the model was fitted, without test facts.
+        model: Scores queries.
+        report: What fitting found, as JSON values.
+        edits: Facts added (True) or retracted (False) since, by their ids.
+    """
+
+    method: str
+    kg: KnowledgeGraph
+    model: QueryModel
+    report: dict[str, Any] = field(default_factory=dict)
+    edits: dict[tuple[int, int, int], bool] = field(default_factory=dict)
+
+
+def pack(state: State) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The description and the tensors of a model folder."""
+    kg, model = state.kg, state.model
+    description: dict[str, Any] = {"method": state.method, "report": state.report}
+    tensors = {f"facts.{name}": kg.splits[name].int() for name in ("train", "valid")}
+    edits = [(*triple, added) for triple, added in state.edits.items()]
+    tensors["facts.edits"] = torch.tensor(edits, dtype=torch.int).view(-1, 4)
+    parts: dict[str, Any]
+    if isinstance(model, FuzzyModel):
+        parts = {"predictor": model.rows.predictor, "calibrator": model.rows.calibrator}
+        # A backend belongs to a machine, not to a model.
+        description |= {
+            "facts": model.facts,
+            "settings": asdict(model.settings) | {"backend": None},
+        }
+    else:
+        parts = {"predictor": model.predictor, "encoder": model}
+    for role, part in parts.items():
+        description[role] = {"class": type(part).__name__, "config": part.config()}
+        tensors |= {
+            f"{role}.{name}": tensor
+            for name, tensor in part.state_dict().items()
+            if not name.startswith("predictor.")
+        }
+    for key, names in ("relations", kg.relations), ("entities", kg.entities):
+        description[key] = {"names": list(names), "labels": names.labels}
+    return description, tensors
+
+
+def unpack(description: dict[str, Any], tensors: dict[str, Tensor]) -> State:
+    """The inverse of :func:`pack`."""
+    entities, relations = (
+        Vocabulary(description[key]["names"], kind, description[key]["labels"])
+        for key, kind in (("entities", "entity"), ("relations", "relation"))
+    )
+    facts = _under("facts.", tensors)
+    edits = facts.pop("edits")
+    kg = KnowledgeGraph(entities, relations, facts)
+    kg.with_splits(train=edits[:, :3], valid=edits[:0, :3])  # Checks their range.
+
+    def build(role: str, base: type, *args: Any) -> Any:
+        kind = _find_class(description[role]["class"], base)
+        with torch.random.fork_rng([]):
+            part = kind(*args, **description[role]["config"])
+        inherited = {k: v for k, v in part.state_dict().items() if k.startswith("predictor.")}
+        part.load_state_dict(inherited | _under(f"{role}.", tensors), assign=True)
+        return part
+
+    with torch.device("meta"):  # The largest tables are never allocated twice.
+        predictor = build("predictor", LinkPredictor)
+    if (predictor.num_nodes, predictor.num_relations) != (kg.num_nodes, kg.num_edge_types):
+        raise ModelError("its link predictor and its names differ in number")
+    model: QueryModel
+    if "encoder" in description:
+        model = build("encoder", QueryModel, predictor)
+    else:
+        calibrator = build("calibrator", Calibrator, kg.adjacency("train"), kg.num_edge_types)
+        settings = FuzzySettings(**description["settings"])
+        model = FuzzyModel(predictor, calibrator, kg, description["facts"], settings)
+    changes = {(h, r, t): bool(added) for h, r, t, added in edits.tolist()}
+    return State(description["method"], kg, model.eval(), description["report"], changes)
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def _find_class(name: str, base: type) -> type:
+    """One of the library's classes, or a subclass that the program has defined itself."""
+    candidates = [getattr(nn, name)] if name in dir(nn) else base.__subclasses__()
+    for kind in candidates:
+        if isinstance(kind, type) and issubclass(kind, base):
+            if kind.__name__ == name:
+                return kind
+            candidates += kind.__subclasses__()
+    raise ModelError(f"its {base.__name__} is a {name!r}; import that class before loading")

@@ -1,0 +1,53 @@
+"""Putting data that has the same names under the same ids."""
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.query_set import QuerySet, QueryTable
+from pyg_cqa.data.ragged import Ragged
+from pyg_cqa.data.vocabulary import Vocabulary
+from pyg_cqa.errors import DataError
+
+
+class Alignment:
+    """Maps the ids of ``source`` to those of ``target``, which must have the same names."""
+
+    def __init__(self, source: KnowledgeGraph, target: KnowledgeGraph) -> None:
+        self.source, self.target = source, target
+        self.entity = _id_map(source.entities, target.entities)
+        self.relation = _id_map(source.relations, target.relations)
+
+    def graph(self) -> KnowledgeGraph:
+        """The source's facts under the target's ids."""
+        splits = {
+            name: torch.stack([self.entity[h], self.relation[r], self.entity[t]], dim=1)
+            for name, (h, r, t) in ((name, ids.T) for name, ids in self.source.splits.items())
+        }
+        return self.target.with_splits(**splits)
+
+    def queries(self, queries: QuerySet) -> QuerySet:
+        """Queries over the source, under the target's ids."""
+        return QuerySet(map(self._table, queries.values()))
+
+    def _table(self, table: QueryTable) -> QueryTable:
+        ids, shape = table.ids.clone(), table.shape
+        ids[:, shape.entity_columns] = self.entity[ids[:, shape.entity_columns]]
+        edge_type = ids[:, shape.relation_columns]
+        ids[:, shape.relation_columns] = 2 * self.relation[edge_type // 2] + edge_type % 2
+        easy, hard = (Ragged(s.ptr, self.entity[s.values].int()) for s in (table.easy, table.hard))
+        return QueryTable(shape, ids, easy, hard)
+
+
+def _id_map(source: Vocabulary, target: Vocabulary) -> Tensor:
+    for has, lacks, owner, other in (
+        (source, target, "data", "model"),
+        (target, source, "model", "data"),
+    ):
+        if extra := [name for name in has if name not in lacks]:
+            more = f" and {len(extra) - 1:,} more" if len(extra) > 1 else ""
+            raise DataError(
+                f"the {owner} has the {has.kind} {extra[0]!r}{more}, which the {other} lacks; "
+                "use the data that the model was fitted on"
+            )
+    return torch.tensor([target.ids[name] for name in source], dtype=torch.long)

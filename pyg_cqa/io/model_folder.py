@@ -1,0 +1,111 @@
+"""The model folder: ``model.json``, and the safetensors file that it names."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from pyg_cqa.errors import ModelError
+
+FORMAT = "pyg-cqa model"
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+
+_WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
+_DRAFT = re.compile(r"\.draft-[0-9a-f]{32}")
+
+
+def require_writable(folder: Path) -> None:
+    """Refuse a path that holds anything other than a model that this release can replace."""
+    if not folder.exists():
+        if not (parent := next(p for p in folder.resolve().parents if p.exists())).is_dir():
+            raise ModelError(f"cannot make the folder {folder}: {parent} is a file")
+        return
+    if folder.is_dir() and all(map(_is_ours, folder.iterdir())):
+        return
+    try:
+        is_model = json.loads((folder / MANIFEST).read_bytes())["format"] == FORMAT
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        is_model = False
+    if not is_model:
+        raise ModelError(f"{folder} exists and is not a model folder; choose another path")
+
+
+def write_model(folder: Path, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Save a model so that a crash at any moment leaves the old one or the new one, whole.
+
+    The weights get a new name, and replacing the manifest switches over to them.
+    """
+    require_writable(folder)
+    blob = safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in tensors.items()})
+    digest = hashlib.sha256(blob).hexdigest()
+    content = description | {"weights_sha256": digest}
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": _checksum(content)}
+    manifest = json.dumps(header | content, indent=1).encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    _replace(folder / _weights_name(digest), blob)
+    _replace(folder / MANIFEST, manifest)
+    for file in folder.iterdir():
+        if _is_ours(file) and file.name != _weights_name(digest):
+            file.unlink(missing_ok=True)
+
+
+def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The description and the tensors of a saved model, checked against their checksums."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise ModelError(f"{folder} is not a model folder: it has no {MANIFEST}")
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is damaged: {error}") from None
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+        raise ModelError(f"{path} does not describe a pyg-cqa model")
+    if (version := content.pop("format_version", None)) != FORMAT_VERSION:
+        raise ModelError(
+            f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}; "
+            "upgrade pyg-cqa"
+        )
+    if content.pop("sha256", None) != _checksum(content):
+        raise ModelError(f"{path} was altered after it was saved: its checksum does not match")
+    digest = str(content.pop("weights_sha256", None))
+    weights = folder / _weights_name(digest)
+    if not (_WEIGHTS.fullmatch(weights.name) and weights.parent == folder and weights.is_file()):
+        raise ModelError(f"{weights} is missing; a model folder must be copied whole")
+    blob = weights.read_bytes()
+    if hashlib.sha256(blob).hexdigest() != digest:
+        raise ModelError(f"{weights} is truncated or altered: its checksum does not match")
+    try:
+        return content, safetensors.torch.load(blob)
+    except safetensors.SafetensorError as error:
+        raise ModelError(f"{weights} is damaged: {error}") from None
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _weights_name(digest: str) -> str:
+    return f"weights-{digest[:16]}.safetensors"
+
+
+def _is_ours(file: Path) -> bool:
+    return bool(_WEIGHTS.fullmatch(file.name) or _DRAFT.fullmatch(file.name))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,147 @@
+"""A link predictor's loss: a softmax over tails, relation prediction and N3."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.errors import CQAError
+from pyg_cqa.kernels.softmax_loss import cross_entropy
+from pyg_cqa.nn.predictors.base import Factorization
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """Settings of :func:`pretrain`.
+
+    Attributes:
+        epochs: The most passes over the training facts.
+        patience: Stop after this many epochs without a better validation MRR.
+        batch_size: Distinct (head, relation) pairs a step; each brings all of its tails.
+        learning_rate: Adagrad's.
+        n3_weight: The weight of the N3 penalty.
+        relation_weight: The weight of relation prediction.
+        discount: CKGC's loss: ``max(cross_entropy - log(number of right answers), 0)``.
+        exact_gradient: Never sample the softmax's gradient, which a CPU does to save time.
+        num_negatives: Estimate the softmax from this many entities a step, and touch no other
+            entity's vector. By default it is over all entities.
+    """
+
+    epochs: int = 100
+    patience: int | None = 5
+    batch_size: int = 512
+    learning_rate: float = 0.1
+    n3_weight: float = 0.05
+    relation_weight: float = 1.0
+    discount: bool = False
+    exact_gradient: bool = False
+    num_negatives: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in "epochs", "patience", "batch_size", "num_negatives":
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise CQAError(f"{name} must be 1 or more, got {value}")
+
+
+class PretrainingObjective:
+    """The loss of a batch of distinct (head, relation) rows, per fact of an average batch."""
+
+    def __init__(self, model: Factorization, kg: KnowledgeGraph, settings: Pretraining) -> None:
+        self.model, self.settings = model, settings
+        device = model.entity.device
+        self.graph = kg.adjacency("train").to(device)
+        self.edge_index, self.edge_type = (part.to(device) for part in kg.edges("train"))
+        self.num_rows = len(self.graph.key)
+        self.steps_per_epoch = -(-self.num_rows // settings.batch_size)
+        self.degree = torch.bincount(self.edge_index[1], minlength=kg.num_nodes)
+        if settings.discount:
+            pair = self.edge_index[0] * kg.num_nodes + self.edge_index[1]
+            _, group, size = pair.unique(return_inverse=True, return_counts=True)
+            self.joining_relations = size[group]
+
+    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """One epoch: each row once, and each fact once, in one of its two directions."""
+        device, steps = self.edge_type.device, self.steps_per_epoch
+        num_facts = len(self.edge_type) // 2
+        edges = torch.randperm(num_facts) + num_facts * torch.randint(2, (num_facts,))
+        edges = edges if self.settings.relation_weight else edges[:0]
+        rows = torch.randperm(self.num_rows).to(device)
+        return zip(rows.tensor_split(steps), edges.to(device).tensor_split(steps), strict=True)
+
+    def backward(self, rows: Tensor, edges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Accumulate the gradient of the loss, except for the entity vectors looked up by id.
+
+        Through the table, each lookup would cost a gradient of the table's size.
+
+        Args:
+            rows: The rows of the graph whose tails are predicted.
+            edges: The edges whose relations are predicted.
+
+        Returns:
+            The loss, the ids that were looked up, and the gradient of each lookup.
+        """
+        model, settings, key = self.model, self.settings, self.graph.key[rows]
+        head, relation = key % model.num_nodes, key // model.num_nodes
+        row, tail = self.graph.gather(head, relation)
+        count = self.graph.count(head, relation)
+        lookups = [head, *self.edge_index[:, edges]]
+        if settings.num_negatives:
+            lookups += [tail, self._draw_negatives(settings.num_negatives)]
+        ids = torch.cat(lookups)
+        vectors = model.entity.detach().index_select(0, ids).requires_grad_()
+        head_vector, start, end, *sampled = vectors.split([len(part) for part in lookups])
+
+        relation_vector = model.relation.index_select(0, relation)
+        query = model.tail_query(head_vector, relation_vector)
+        if sampled:
+            losses = self._sampled_cross_entropy(query, row, tail, lookups[-1], *sampled)
+        else:
+            losses = cross_entropy(query, model.tails, row, tail, exact=settings.exact_gradient)
+        if settings.discount:
+            losses = (losses - count[row].log()).relu()
+        penalty = settings.n3_weight * (count * model.n3(head_vector, relation_vector)).sum()
+        loss = (losses.sum() + penalty) * (self.steps_per_epoch / len(self.edge_type))
+        if len(edges):
+            loss = loss + settings.relation_weight * self._relation_loss(edges, start, end)
+        loss.backward()
+        assert vectors.grad is not None
+        return loss.detach(), ids, vectors.grad
+
+    def _relation_loss(self, edges: Tensor, head_vector: Tensor, tail_vector: Tensor) -> Tensor:
+        scores = self.model.relation_query(head_vector, tail_vector) @ self.model.relation.T
+        loss = torch.nn.functional.cross_entropy(scores, self.edge_type[edges], reduction="none")
+        if self.settings.discount:
+            loss = (loss - self.joining_relations[edges].log()).relu()
+        return loss.mean()
+
+    def _draw_negatives(self, count: int) -> Tensor:
+        """Half by degree and half uniformly, sorted."""
+        device = self.degree.device
+        popular = torch.randint(len(self.edge_type), (count,), device=device)
+        uniform = torch.randint(len(self.degree), (count,), device=device)
+        coin = torch.rand(count, device=device) < 0.5
+        return torch.where(coin, self.edge_index[1, popular], uniform).unique()
+
+    def _sampled_cross_entropy(
+        self,
+        query: Tensor,
+        row: Tensor,
+        tail: Tensor,
+        negative: Tensor,
+        tail_vector: Tensor,
+        negative_vector: Tensor,
+    ) -> Tensor:
+        """The normaliser sums a row's own tails, and negatives over their chance of being drawn."""
+        share = 0.5 * self.degree[negative] / len(self.edge_type) + 0.5 / len(self.degree)
+        chance = -torch.expm1((self.settings.num_negatives or 1) * torch.log1p(-share))
+        own = (query.index_select(0, row) * self.model.as_tail(tail_vector)).sum(dim=1)
+        others = torch.addmm(-chance.log(), query, self.model.as_tail(negative_vector).T)
+        place = torch.searchsorted(negative, tail).clamp_(max=len(negative) - 1)
+        twice = negative[place] == tail
+        others[row[twice], place[twice]] = -1e4
+        rest = others.logsumexp(dim=1)
+        top = rest.detach().scatter_reduce(0, row, own.detach(), "amax")
+        total = (rest - top).exp().index_add(0, row, (own - top[row]).exp())
+        return (top + total.log())[row] - own
