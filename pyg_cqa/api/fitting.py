@@ -107,30 +107,15 @@ def fit(
         job = Job(kg, folder, predictor.requires_grad_(False), recipe, seed, started + limit)
         reasoner = Reasoner(kg, FIT_METHOD[method](job), method)
     reasoner.report = report | _summary(kg, predictor) | {"seconds": time.monotonic() - started}
-    for line in describe(reasoner.report):
-        logger.info("%s", line)
+    logger.info("%s", reasoner.summary())
     if reasoner.report["too_small"]:
         warnings.warn(
             f"the graph is too small to learn from ({len(kg.splits['train'])} facts to train on, "
-            f"{len(kg.splits['valid'])} held out): known answers are exact, predictions are guesses",
+            f"{len(kg.splits['valid'])} held out): known answers are exact, others are guesses",
             CQAWarning,
             stacklevel=2,
         )
     return reasoner
-
-
-def describe(report: dict[str, Any]) -> list[str]:
-    """A fitting report in words."""
-    lines = [
-        f"Fitted {report['method']} on {report['train_facts']:,} facts, with "
-        f"{report['held_out_facts']:,} more held out, in {report['seconds']:.1f} s."
-    ]
-    if quality := report["held_out"]:
-        lines.append(
-            f"The link predictor ranks a held-out fact first {quality['hits@1']:.0%} of the time "
-            f"and in the top ten {quality['hits@10']:.0%} (MRR {quality['mrr']:.3f})."
-        )
-    return lines
 
 
 def _summary(kg: KnowledgeGraph, predictor: LinkPredictor) -> dict[str, Any]:

@@ -162,6 +162,21 @@ class Reasoner:
         """
         return run_benchmark(self._state, data, split, facts, ties, shapes, num_queries, queries)
 
+    def summary(self) -> str:
+        """The fitting :attr:`report` in words."""
+        if not (report := self.report):
+            return repr(self)
+        text = (
+            f"Fitted {self.method} on {report['train_facts']:,} facts, with "
+            f"{report['held_out_facts']:,} more held out, in {report['seconds']:.1f} s."
+        )
+        if quality := report["held_out"]:
+            text += (
+                f"\nThe link predictor ranks a held-out fact first {quality['hits@1']:.0%} of the "
+                f"time, and in the top ten {quality['hits@10']:.0%} (MRR {quality['mrr']:.3f})."
+            )
+        return text
+
     def precompute(self) -> int:
         """Build all cut rows now, for throughput later. Returns the number of entries."""
         return self._fuzzy("rows to precompute").rows.precompute().num_entries

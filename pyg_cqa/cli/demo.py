@@ -20,8 +20,9 @@ def run_demo(seed: int) -> None:
     """Hide some facts of a generated world, fit the rest, and see what comes back."""
     world = generate_world(seed=seed)
     print(
-        f"A generated world of {world.num_nodes} entities and {len(world.triples('train+valid')):,} "
-        f"facts. {len(world.triples('test'))} more are hidden from the model.\n"
+        f"A generated world of {world.num_nodes} entities and "
+        f"{len(world.triples('train+valid')):,} facts. {len(world.triples('test'))} more are "
+        "hidden from the model.\n"
     )
     reasoner = fit(world, seed=seed)
     print(reasoner.evaluate(world, num_queries=200))

@@ -10,7 +10,7 @@ import networkx as nx
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_data import NodeType, QueryData
 from pyg_cqa.data.query_structure import add_relation_nodes, layers
-from pyg_cqa.errors import CQAError
+from pyg_cqa.plotting import new_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,12 +23,7 @@ _TEXT: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "u
 def draw_query(data: QueryData, kg: KnowledgeGraph | None = None, ax: Axes | None = None) -> Axes:
     """Draw anchors on the left and the target on the right. Virtual nodes are left out."""
     graph = _drawn_graph(data)
-    if ax is None:
-        try:
-            from matplotlib import pyplot
-        except ImportError:
-            raise CQAError("drawing needs matplotlib: pip install 'pyg-cqa[plot]'") from None
-        ax = pyplot.subplots(figsize=(9, 4), layout="constrained")[1]
+    ax = ax or new_axes(9, 4)
     kinds = tuple(NodeType[graph.nodes[node]["kind"].upper()] for node in graph)
     depth = layers(nx.DiGraph(graph), kinds)
     width, seen = Counter(depth.values()), Counter[int]()

@@ -35,7 +35,7 @@ class BetaEDataset(QueryDataset):
         queries: The split as id tables.
     """
 
-    _training_shapes = TRAINING_SHAPES
+    _training_shapes: tuple[str, ...] = TRAINING_SHAPES
 
     def __init__(
         self, folder: str | PathLike[str], split: str = "train", transform: Transform | None = None

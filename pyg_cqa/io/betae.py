@@ -1,7 +1,7 @@
 """Reading the folders of the BetaE and Query2Box benchmarks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -103,9 +103,9 @@ def _read_stats(path: Path) -> tuple[int, int]:
 def _read_triples(path: Path, num_nodes: int, num_edge_types: int) -> Tensor:
     try:
         lines = path.read_text(encoding="utf-8-sig").strip().splitlines()
-        ids = (
-            np.loadtxt(lines, np.int64, comments=None, ndmin=2) if lines else np.empty((0, 3), int)
-        )
+        if not lines:
+            return torch.empty(0, 3, dtype=torch.long)
+        ids = np.loadtxt(lines, np.int64, comments=None, ndmin=2)
     except ValueError as error:
         raise DataError(f"{path} must hold three ids a line, split by tabs: {error}") from None
     if ids.shape[1] != 3:
@@ -144,7 +144,7 @@ def _read_groups(path: Path, kg: KnowledgeGraph) -> dict[Shape, tuple[list[Any],
             # Read with each id replaced by its position, the structure says where the ids go.
             shape, positions = split(from_betae(_number(structure, letters)))
             queries = sorted(members)
-            cells = _cells(structure, queries)
+            cells = _cells(structure, queries) if queries else []
         except (QueryError, TypeError, ValueError, OverflowError) as error:
             raise DataError(f"{path} has a malformed query: {error}") from None
         if not queries:
@@ -170,13 +170,13 @@ def _number(structure: Any, letters: list[str], depth: int = 0) -> Any:
     return {"n": -2, "u": -1}.get(structure, len(letters) - 1)
 
 
-def _cells(structure: Any, queries: Iterable[Any]) -> list[np.ndarray]:
+def _cells(structure: Any, queries: Sequence[Any]) -> list[np.ndarray]:
     """One array over all queries for each letter of the structure."""
     if isinstance(structure, tuple):
         parts = list(zip(*queries, strict=True))
-        if parts and len(parts) != len(structure):
+        if len(parts) != len(structure):
             raise ValueError(f"{len(parts)} parts stand where {structure} has {len(structure)}")
-        return [cell for pair in zip(structure, parts, strict=False) for cell in _cells(*pair)]
+        return [cell for pair in zip(structure, parts, strict=True) for cell in _cells(*pair)]
     if set(map(type, queries)) != {int}:
         raise ValueError(f"something other than an id stands for {structure!r}")
     cell = np.array(queries, dtype=np.int64)

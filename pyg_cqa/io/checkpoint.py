@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,15 @@ from pyg_cqa.nn.predictors.cp import CP
 from pyg_cqa.nn.predictors.distmult import DistMult
 
 
-def read_checkpoint(path: str | Path, kg: KnowledgeGraph) -> Factorization:
+def read_checkpoint(path: str | PathLike[str], kg: KnowledgeGraph) -> Factorization:
     """A ComplEx, DistMult or CP model from a kbc-style checkpoint. No code in the file is run.
 
     The file has no names, so its rows are taken in the id order of ``kg``. Nor does it say where
     inverse relations are, or which model made it: the reading that ranks a sample of the training
     facts best is used, and the file is refused if none does better than chance.
     """
-    state = _read_tensors(Path(path))
+    path = Path(path).expanduser()
+    state = _read_tensors(path)
     kinds: list[type[Factorization]]
     if {"embeddings.0.weight", "embeddings.1.weight"} <= state.keys():
         entity, relation = state["embeddings.0.weight"], state["embeddings.1.weight"]
@@ -58,7 +60,7 @@ def read_checkpoint(path: str | Path, kg: KnowledgeGraph) -> Factorization:
     return best
 
 
-def _relation_layouts(path: str | Path, rows: int, relations: int) -> list[Tensor | None]:
+def _relation_layouts(path: Path, rows: int, relations: int) -> list[Tensor | None]:
     """Where each edge type's row may be; ``None`` if the file has no inverses."""
     edge_type = torch.arange(2 * relations)
     if rows == relations:

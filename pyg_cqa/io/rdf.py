@@ -14,7 +14,7 @@ try:
     from rdflib.plugins.parsers.ntriples import W3CNTriplesParser
     from rdflib.store import Store
 except ImportError as error:
-    raise DataError("reading RDF needs rdflib: pip install 'pyg-cqa[rdf]'") from error
+    raise DataError("reading RDF needs rdflib: pip install rdflib") from error
 
 # rdflib resolves a relative IRI against the file's location, which would change names on a move.
 _BASE = "file:///pyg-cqa-relative/"

@@ -109,7 +109,7 @@ def single_threaded(wanted: bool = True) -> Iterator[None]:
 def parallel_map(
     function: Callable[[T], R], items: Iterable[T], device: torch.device | None = None
 ) -> Iterator[R]:
-    """``map`` on all threads, in order, without gradients, and only a little ahead of its reader."""
+    """``map`` on all threads, in order, without gradients, and only just ahead of its reader."""
     items = list(items)
     threads = num_threads(device)
     if threads == 1 or len(items) < 2:
@@ -145,7 +145,7 @@ def blocks(size: int, limit: int, device: torch.device | None = None) -> list[sl
 
 
 def empty(*size: int, device: torch.device | None = None) -> Tensor:
-    """``torch.empty`` in float32. NumPy asks for huge pages, so first use is several times faster."""
+    """``torch.empty`` in float32. NumPy asks for huge pages, so first use is much faster."""
     if device is not None and device.type != "cpu":
         return torch.empty(size, dtype=torch.float32, device=device)
     return torch.from_numpy(np.empty(size, dtype=np.float32))

@@ -66,7 +66,7 @@ def _support(edges: EdgeLists, stride: np.ndarray, types: int) -> tuple[np.ndarr
                     )
                     support[key] = support.get(key, 0.0) + stride[r]
                     j += 1
-    del support[-1]
+    del support[np.int64(-1)]
     keys, counts = np.empty(len(support), np.int64), np.empty(len(support))
     for i, (key, count) in enumerate(support.items()):
         keys[i], counts[i] = key, count

@@ -24,7 +24,7 @@ try:
     from rdflib.plugins.sparql.parser import QueryUnit
 except ImportError as error:
     raise QueryError(
-        f"SPARQL needs rdflib ({error}); run pip install 'pyg-cqa[rdf]', or use query text such "
+        f"SPARQL needs rdflib ({error}); run pip install rdflib, or use query text such "
         "as ?x where knows(ana, ?x)"
     ) from error
 

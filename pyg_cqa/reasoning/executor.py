@@ -54,7 +54,7 @@ class Frame:
         """The outermost frame, and each row's query in it."""
         frame, owner = self, torch.arange(len(self.ids), device=self.ids.device)
         while frame.outer is not None and frame.owner is not None:
-            frame, owner = frame.outer, frame.owner[owner]
+            owner, frame = frame.owner[owner], frame.outer
         return frame, owner
 
     def detached_on_cpu(self) -> Frame:

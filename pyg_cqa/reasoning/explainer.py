@@ -81,12 +81,13 @@ class Explainer:
                 return Step(type(node).__name__.lower(), score, parts)
             case Exists(domain=domain, body=body):
                 candidate = self._best_candidate(node, frame, entity)
-                self._bind(node.variable, candidate)
+                if node.variable or body.free_variables:  # An atom between two names has neither.
+                    self._bind(node.variable, candidate)
                 before = self._step(domain, frame, candidate, negated)
-                inner = frame.bind(self._tensor(0), self._tensor(candidate))
+                bound = frame.bind(self._tensor(0), self._tensor(candidate))
                 strong = torch.tensor(before.score) > self.executor.settings.min_source
                 weak = bool(parallel_edges(body)) and not strong
-                return _path(before, self._step(body, inner, entity, negated, weak))
+                return _path(before, self._step(body, bound, entity, negated, weak))
         return Step("is", float(self.executor.run(node, frame)[0, entity]))
 
     def _best_link(
@@ -134,7 +135,7 @@ class Explainer:
     def _bind(self, variable: str | None, entity: int) -> None:
         # The branches of an `or` may each bind the same name, and a tree may name nothing.
         name = f"?{variable or f'v{len(self.bindings) + 1}'}"
-        while name in self.bindings:
+        while self.bindings.get(name, self.kg.entities[entity]) != self.kg.entities[entity]:
             name += "'"
         self.bindings[name] = self.kg.entities[entity]
 

@@ -136,7 +136,7 @@ class PredictedRows(torch.nn.Module):
                 key = key[~torch.isin(key, held[slice(*bounds)])]
                 if estimate > cache.budget or not all(map(cache.add, self.build(key))):
                     raise ModelError(
-                        f"all rows would take about {max(estimate, cache.budget) / 2**20:,.1f} MiB, "
+                        f"all rows need about {max(estimate, cache.budget) / 2**20:,.1f} MiB, "
                         f"past the memory budget of {cache.budget / 2**20:,.1f} MiB; raise the "
                         "threshold or the budget, or let rows be built as queries need them"
                     )

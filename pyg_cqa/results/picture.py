@@ -1,18 +1,18 @@
 """An explanation as a picture."""
 
+from __future__ import annotations
+
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 import networkx as nx
 
-from pyg_cqa.errors import CQAError
+from pyg_cqa.plotting import new_axes
 from pyg_cqa.results.explanation import Explanation
 from pyg_cqa.text import format_score
 
-try:
-    from matplotlib import pyplot
+if TYPE_CHECKING:
     from matplotlib.axes import Axes
-except ImportError as error:
-    raise CQAError("drawing needs matplotlib; install it, or the extra `plot`") from error
 
 
 def draw_explanation(explanation: Explanation, ax: Axes | None = None) -> Axes:
@@ -29,8 +29,7 @@ def draw_explanation(explanation: Explanation, ax: Axes | None = None) -> Axes:
         for hop, names in columns.items()
         for i, name in enumerate(names)
     }
-    if ax is None:
-        _, ax = pyplot.subplots(figsize=(3.4 * len(columns), 1.2 + 1.1 * height))
+    ax = ax or new_axes(3 * len(columns), 1 + height)
 
     variables = defaultdict(list)
     for variable, name in explanation.bindings.items():

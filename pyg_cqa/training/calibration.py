@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import DataError
@@ -16,6 +16,8 @@ from pyg_cqa.nn.posterior import PosteriorCalibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.training.held_out_sample import HeldOutSample, sample_held_out
 from pyg_cqa.training.loop import History, seeded, train
+
+_HANDFUL = 50
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,15 @@ def fit_sample(
     calibrator.row.standardize(sample.row_features)
     calibrator.column.standardize(sample.column_features)
     optimizer = torch.optim.Adam(calibrator.parameters(), settings.learning_rate, fused=True)
-    # Per held-out edge, as the loss is.
-    optimizer.param_groups[0]["weight_decay"] = settings.prior / max(1, len(positive))
+    # Per held-out edge, as the loss is. A mere handful is unlike the rest, so it is trusted less.
+    count = max(1, len(positive))
+    optimizer.param_groups[0]["weight_decay"] = settings.prior * (1 + _HANDFUL / count) / count
     scale = 1 / sample.weight[positive].sum().clamp(min=1)
-    groups = [(positive, settings.batch_size, -1), (negative, 4 * settings.batch_size, 1)]
+
+    def draw(edges: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """Some of the edges, with weights that make them stand for all."""
+        index = edges[torch.randint(len(edges), (size,))] if len(edges) > size else edges
+        return index, sample.weight[index] * (scale * len(edges) / max(1, len(index)))
 
     def run_epoch() -> Iterator[Tensor]:
         started = time.monotonic()
@@ -83,22 +90,10 @@ def fit_sample(
             done = max((step + 0.5) / steps, (time.monotonic() - started) / max(time_limit, 1e-9))
             rate = max(0.0, min(done / 0.1, (1 - done) / 0.9))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
-            drawn = [
-                (
-                    edges[torch.randint(len(edges), (size,))] if len(edges) > size else edges,
-                    edges,
-                    sign,
-                )
-                for edges, size, sign in groups
-            ]
-            logits = sample.logits(calibrator, torch.cat([index for index, _, _ in drawn]))
-            parts = logits.split([len(index) for index, _, _ in drawn])
-            loss = scale * sum(
-                (softplus(sign * logit) * sample.weight[index]).sum()
-                * len(edges)
-                / max(1, len(index))
-                for logit, (index, edges, sign) in zip(parts, drawn, strict=True)
-            )
+            drawn = draw(positive, settings.batch_size), draw(negative, 4 * settings.batch_size)
+            index, weight = map(torch.cat, zip(*drawn, strict=True))
+            logits, labels = sample.logits(calibrator, index), sample.label[index].float()
+            loss = binary_cross_entropy_with_logits(logits, labels, weight, reduction="sum")
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(calibrator.parameters(), 5.0)

@@ -51,7 +51,7 @@ def train(
         name: What to call the run in progress bars and in the log.
         epochs: The most epochs to run.
         steps_per_epoch: How many losses an epoch yields.
-        validate: Scores the current weights; higher is better. Without it the last are kept.
+        validate: The current weights' validation MRR. Without it the last are kept.
         patience: Stop after this many epochs without a better score.
         time_limit: Stop at the first step that ends after this many seconds.
     """
@@ -93,7 +93,8 @@ def train(
     model.zero_grad()
     model.eval()
     history.seconds = time.monotonic() - started
-    logger.info("%s: %d epochs in %.1f s", name, len(history.losses), history.seconds)
+    score = f", validation MRR {best_score:.3f}" if history.scores else ""
+    logger.info("%s: %.1f s%s", name, history.seconds, score)
     return history
 
 

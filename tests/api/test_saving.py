@@ -1,0 +1,109 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import pyg_cqa as cqa
+from pyg_cqa.nn import CKGCCalibrator, DistMult, RotatE, TransE, TuckER
+from pyg_cqa.reasoning import FuzzyModel
+
+QUERY = "?c where field(?p, Genetics) and lives_in(?p, ?c) and not city_in(?c, Norland)"
+SAVED = Path(__file__).parent / "saved"
+
+
+def scores(reasoner):
+    return {answer.entity: answer.score for answer in reasoner.ask(QUERY, k=999)}
+
+
+@pytest.fixture
+def saved(fitted, tmp_path):
+    fitted("posterior").save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("method", ["posterior", "ckgc", "q2t"])
+def test_a_loaded_model_gives_the_same_answers(fitted, method, tmp_path):
+    fitted(method).save(tmp_path / "model")
+    state = torch.get_rng_state()
+    loaded = cqa.load(tmp_path / "model", "cpu")
+    assert torch.equal(torch.get_rng_state(), state)
+    assert scores(loaded) == pytest.approx(scores(fitted(method)), rel=1e-4)
+    assert (loaded.method, loaded.report) == (method, fitted(method).report)
+    assert sorted(file.suffix for file in (tmp_path / "model").iterdir()) == [
+        ".json",
+        ".safetensors",
+    ]
+
+
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("v*")), ids=lambda folder: folder.name)
+def test_models_saved_by_each_format_version_still_answer(folder):
+    expected = json.loads((SAVED / "expected.json").read_text())
+    answers = cqa.load(folder).ask(expected["query"], k=99)
+    assert {a.entity: a.score for a in answers} == pytest.approx(expected[folder.name], abs=1e-4)
+
+
+class Mine(DistMult):
+    pass
+
+
+@pytest.mark.parametrize("kind", [TuckER, TransE, RotatE, Mine])
+def test_parts_of_one_s_own_are_saved_too(kind, world, tmp_path):
+    predictor = kind(world.num_nodes, world.num_edge_types, 4)
+    for weight in predictor.parameters():
+        torch.nn.init.normal_(weight)
+    calibrator = CKGCCalibrator(world.adjacency(), world.num_edge_types)
+    reasoner = cqa.Reasoner(world, FuzzyModel(predictor, calibrator, world))
+    reasoner.save(tmp_path)
+    assert cqa.load(tmp_path, "cpu").ask(QUERY) == reasoner.ask(QUERY)
+
+
+def test_damage_is_named(saved):
+    manifest, weights = saved / "model.json", next(saved.glob("*.safetensors"))
+    text, blob = manifest.read_bytes(), weights.read_bytes()
+    for file, content, message in (
+        (weights, blob[:-1], "truncated or altered"),
+        (weights, blob[:-1] + bytes([blob[-1] ^ 1]), "truncated or altered"),
+        (manifest, text[:200], "damaged"),
+        (manifest, text.replace(b"Genetics", b"Genetick"), "altered"),
+        (
+            manifest,
+            text.replace(b'"format_version": 1', b'"format_version": 2'),
+            "format version 2",
+        ),
+    ):
+        file.write_bytes(content)
+        with pytest.raises(cqa.ModelError, match=f"{file.name}.*{message}"):
+            cqa.load(saved)
+        manifest.write_bytes(text)
+        weights.write_bytes(blob)
+    weights.unlink()
+    with pytest.raises(cqa.ModelError, match="is missing"):
+        cqa.load(saved)
+
+
+def test_saving_replaces_a_model_and_nothing_else(fitted, saved, tmp_path):
+    (saved / "notes.txt").write_text("mine")
+    fitted("ckgc").save(saved)
+    assert cqa.load(saved).method == "ckgc"
+    assert len(list(saved.iterdir())) == 3 and (saved / "notes.txt").read_text() == "mine"
+    (tmp_path / "model.json").write_text("{}")
+    for target in tmp_path, saved / "notes.txt":
+        with pytest.raises(cqa.ModelError, match="not a model folder"):
+            fitted("ckgc").save(target)
+    assert (tmp_path / "model.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize("failing_write", [0, 1])
+def test_a_full_disk_leaves_the_old_model(fitted, saved, monkeypatch, failing_write):
+    writes = iter(range(9))
+
+    def sync(_):
+        if next(writes) == failing_write:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(OSError, match="No space"):
+        fitted("ckgc").save(saved)
+    assert scores(cqa.load(saved)) == pytest.approx(scores(fitted("posterior")), rel=1e-4)

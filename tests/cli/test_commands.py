@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import pyg_cqa as cqa
+from pyg_cqa.cli import main
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    def call(*args, status=0):
+        monkeypatch.setattr(sys, "argv", ["pyg-cqa", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return out if status == 0 else err
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, world):
+    folder = tmp_path_factory.mktemp("world")
+    for split, triples in world.splits.items():
+        e, r = world.entities, world.relations
+        lines = [f"{e[h]}\t{r[p]}\t{e[t]}\n" for h, p, t in triples.tolist()]
+        (folder / f"{split}.tsv").write_text("".join(lines))
+    return folder
+
+
+def test_from_triples_to_the_table_and_an_answer(run, data, world, tmp_path):
+    counts = json.loads(run("info", data, "--json"))
+    assert (counts["entities"], counts["relations"]) == (world.num_nodes, 11)
+    assert counts["triples"] == {split: len(ids) for split, ids in world.splits.items()}
+
+    bench, model = tmp_path / "bench", tmp_path / "model"
+    assert "test: 20 2p, 20 3in" in run(
+        "sample", data, "-o", bench, "--shapes", "2p,i(p(e),p(e),n(p(e)))", "-n", 20
+    )
+    assert json.loads(run("info", bench, "--json"))["queries"]["test"]["3in"]["queries"] == 20
+    assert "3in" in run("info", bench)
+
+    assert (
+        run("fit", bench, "-o", model, "--method", "ckgc", "--rank", 16, "--threshold", 1e-3) == ""
+    )
+    report = json.loads(run("evaluate", model, bench, "--json"))
+    assert set(report["shapes"]) == {"2p", "3in"}
+    assert report["avg_p"] == report["shapes"]["2p"]
+    assert report["avg_p"].keys() == {"mrr", "hits@1", "hits@3", "hits@10"}
+    assert 0.2 < report["avg_n"]["mrr"] <= 1
+    assert "known facts: none" in run("evaluate", model, data, "--facts", "none", "-n", 5)
+
+    query = "?c where field(?p, Genetics) and lives_in(?p, ?c)"
+    answers = json.loads(run("ask", model, query, "-k", 2, "--new-only", "--explain", "--json"))
+    expected = cqa.load(model).ask(query, 2, new_only=True)
+    assert [(a["entity"], a["known"]) for a in answers] == [(a.entity, False) for a in expected]
+    assert answers[0]["explanation"]["score"] == pytest.approx(answers[0]["score"], rel=1e-4)
+    assert "?p = " in run("ask", model, query, "--explain")
+
+
+def test_a_single_file_is_split_for_sampling(run, data, tmp_path):
+    run("sample", data / "train.tsv", "-o", tmp_path / "out", "--shapes", "2i", "-n", 5)
+    whole, parts = (
+        json.loads(run("info", p, "--json"))["triples"]
+        for p in (data / "train.tsv", tmp_path / "out")
+    )
+    assert len(parts) == 3 and sum(parts.values()) == whole["train"]
+
+
+def test_a_mistake_is_one_message(run, data, fitted, tmp_path):
+    fitted("q2t").save(model := tmp_path / "model")
+    for args, message in (
+        (["info", tmp_path / "absent.tsv"], "absent.tsv"),
+        (["fit", data, "-o", data], "not a model folder"),
+        (["fit", data, "-o", tmp_path / "m", "--method", "magic"], "unknown method 'magic'"),
+        (["fit", data, "-o", tmp_path / "m", "--predictor", tmp_path / "absent.pt"], "absent.pt"),
+        (["evaluate", data, data], "no model.json"),
+        (["evaluate", model, data, "--facts", "all"], "unknown facts 'all'"),
+        (["evaluate", model, data, "--memory", 1], "not q2t"),
+        (["ask", model, "?x where feild(?x, Genetics)"], "did you mean 'field'"),
+        (["ask", model, '?x where field(?x, "\x1b[2J")'], r"\x1b"),
+        (["sample", data, "-o", data], "not empty"),
+        (["sample", data, "-o", tmp_path / "s", "--shapes", "7q"], "unknown shape '7q'"),
+    ):
+        error = run(*args, status=1)
+        assert error.startswith("error: ") and message in error and len(error.splitlines()) == 1
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "pyg_cqa", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "evaluate" in result.stdout and "torch" not in result.stderr
+
+
+def test_the_demo(run):
+    out = run("demo")
+    averages = {
+        line.split()[0]: float(line.split()[1]) for line in out.splitlines() if line[:4] == "avg_"
+    }
+    assert averages["avg_p"] > 55 and averages["avg_n"] > 45
+    assert out.count("Why ") == 3

@@ -1,0 +1,110 @@
+import fractions
+
+import pytest
+import torch
+
+from pyg_cqa import KnowledgeGraph, ModelError
+from pyg_cqa.io import from_pykeen, read_checkpoint
+from pyg_cqa.nn import CP, ComplEx, DistMult
+from pyg_cqa.nn.predictors.base import from_tables
+from pyg_cqa.training import Pretraining, pretrain
+
+
+def trained(kind, kg):
+    torch.manual_seed(0)
+    model = kind(kg.num_nodes, kg.num_edge_types, 16)
+    pretrain(model, kg.with_splits(valid=kg.triples("none")), Pretraining(10, batch_size=128))
+    return model.requires_grad_(False)
+
+
+def save(path, entity, relation):
+    torch.save(
+        {"embeddings.0.weight": entity.clone(), "embeddings.1.weight": relation.clone()}, path
+    )
+    return path
+
+
+def test_rows_are_read_as_halves():
+    entity, relation = torch.tensor([[1.0, 2, 3, 4], [0, 1, 1, 0]]), torch.tensor([[1.0, 0, 0, 1]])
+    assert from_tables(ComplEx, entity, relation)(torch.tensor([0]), torch.tensor([0]))[0, 1] == -1
+
+
+@pytest.mark.parametrize("kind", [ComplEx, DistMult])
+@pytest.mark.parametrize("layout", ["paired", "appended", "doubled"])
+def test_the_model_and_the_place_of_its_inverses_are_found(tmp_path, world, kind, layout):
+    model = trained(kind, world)
+    rows = model.relation
+    relation = {
+        "paired": rows,
+        "appended": torch.cat([rows[::2], rows[1::2]]),
+        "doubled": torch.cat([rows, torch.zeros_like(rows)]),
+    }[layout]
+    read = read_checkpoint(save(tmp_path / "model.pt", model.entity, relation), world)
+    assert type(read) is kind
+    assert torch.equal(read.entity, model.entity) and torch.equal(read.relation, rows)
+
+
+def test_a_checkpoint_without_inverses_answers_in_both_directions(tmp_path, world):
+    model = trained(ComplEx, world)
+    read = read_checkpoint(save(tmp_path / "model.pt", model.entity, model.relation[::2]), world)
+    everyone = torch.arange(world.num_nodes)
+    forward, backward = (read(everyone, torch.full_like(everyone, r)) for r in (2, 3))
+    torch.testing.assert_close(forward, backward.T)
+
+
+def test_cp_has_its_own_tables(tmp_path, world):
+    model = trained(CP, world)
+    lhs, rhs = model.entity.chunk(2, dim=1)
+    torch.save({"lhs.weight": lhs, "rel.weight": model.relation, "rhs.weight": rhs}, tmp_path / "m")
+    assert torch.equal(read_checkpoint(tmp_path / "m", world).entity, model.entity)
+
+
+def test_a_checkpoint_of_other_data_is_refused(tmp_path, world):
+    model, path = trained(ComplEx, world), tmp_path / "model.pt"
+    for entity, relation, message in (
+        (model.entity[torch.randperm(world.num_nodes)], model.relation, "another order"),
+        (model.entity[1:], model.relation, f"has {world.num_nodes - 1} entities"),
+        (model.entity, model.relation[1:], "has 21 relations"),
+        (model.entity * torch.nan, model.relation, "NaN"),
+    ):
+        with pytest.raises(ModelError, match=message):
+            read_checkpoint(save(path, entity, relation), world)
+
+
+def test_anything_beyond_tensors_is_refused(tmp_path, world):
+    path = tmp_path / "model.pt"
+    torch.save({"embeddings.0.weight": fractions.Fraction(1, 2)}, path)
+    with pytest.raises(ModelError, match="could run code"):
+        read_checkpoint(path, world)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ModelError, match="damaged"):
+        read_checkpoint(path, world)
+
+
+@pytest.mark.parametrize("name", ["ComplEx", "DistMult"])
+@pytest.mark.parametrize("inverses", [False, True])
+def test_a_pykeen_model_keeps_its_scores_under_other_ids(name, inverses, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYSTOW_HOME", str(tmp_path))
+    import numpy as np
+    from pykeen import models
+    from pykeen.triples import TriplesFactory
+
+    facts = [("ana", "knows", "bo"), ("bo", "likes", "cy"), ("cy", "knows", "ana")]
+    ids = {"entity_to_id": {"cy": 0, "ana": 1, "bo": 2}, "relation_to_id": {"likes": 0, "knows": 1}}
+    factory = TriplesFactory.from_labeled_triples(
+        np.array(facts), create_inverse_triples=inverses, **ids
+    )
+    model = getattr(models, name)(triples_factory=factory, embedding_dim=4, random_seed=0).eval()
+    kg = KnowledgeGraph.from_triples(facts)
+    ours = from_pykeen(model, factory, kg)
+    order = [1, 2, 0]
+    tails = model.predict_t(torch.tensor([[1, 1]]))[:, order]  # knows(ana, ?)
+    heads = model.predict_h(torch.tensor([[0, 0]]))[:, order]  # likes(?, cy)
+    torch.testing.assert_close(
+        ours(torch.tensor([0, 2]), torch.tensor([0, 3])), torch.cat([tails, heads])
+    )
+
+    with pytest.raises(ModelError, match="trained on 1 of the graph's valid facts"):
+        from_pykeen(model, factory, KnowledgeGraph.from_triples(facts[:2], facts[2:]))
+    with pytest.raises(ModelError, match="lacks the entity 'di'"):
+        from_pykeen(model, factory, KnowledgeGraph.from_triples([*facts, ("di", "knows", "bo")]))

@@ -1,0 +1,129 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pyg_cqa import CQAError
+from pyg_cqa.kernels import BACKENDS, SparseRows, max_product
+from pyg_cqa.kernels.projection import find_backend
+
+
+@pytest.fixture(params=BACKENDS, scope="module")
+def backend(request):
+    if request.param != "numba":
+        pytest.importorskip(request.param)
+    cuda = request.param == "triton" and torch.cuda.is_available()
+    return request.param, torch.device("cuda:0" if cuda else "cpu")
+
+
+def sparse(tensor):
+    relation, head, tail = tensor.nonzero(as_tuple=True)
+    values = tensor[relation, head, tail]
+    return SparseRows.from_edges(torch.stack([head, tail]), relation, tensor.size(1), values)
+
+
+@settings(max_examples=12)
+@given(
+    st.integers(0, 999),
+    st.integers(1, 9),
+    st.sampled_from([0.0, 0.2, 1.0]),
+    st.sampled_from([0, 0.5]),
+)
+def test_values_and_gradients_equal_a_dense_amax(backend, seed, nodes, density, floor):
+    name, device = backend
+    torch.manual_seed(seed)
+    tensor = torch.rand(3, nodes, nodes) * (torch.rand(3, nodes, nodes) < density)
+    x = torch.rand(4, nodes) * (torch.rand(4, nodes) < 0.6)
+    relation, weight = torch.randint(3, (4,)).to(device), torch.randn(4, nodes).to(device)
+    x, tensor = x.to(device).requires_grad_(), tensor.to(device).requires_grad_()
+
+    expected = ((x * (x > floor))[:, :, None] * tensor[relation]).amax(dim=1)
+    found = max_product(x, relation, sparse(tensor), floor=floor, backend=name)
+    torch.testing.assert_close(found, expected)
+    reached = weight * (expected > 0)
+    for ours, theirs in zip(
+        torch.autograd.grad((found * reached).sum(), (x, tensor)),
+        torch.autograd.grad((expected * reached).sum(), (x, tensor)),
+        strict=True,
+    ):
+        torch.testing.assert_close(ours, theirs)
+    with torch.no_grad():
+        earlier = torch.rand(4, nodes).to(device)
+        merged = max_product(
+            x, relation, sparse(tensor), floor=floor, out=earlier.clone(), backend=name
+        )
+    torch.testing.assert_close(merged, torch.maximum(earlier, expected.detach()))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_hand_computed_case(backend, autocast):
+    name, device = backend
+    edges, values = torch.tensor([[0, 1], [2, 2]]), torch.tensor([0.9, 0.5])
+    rows = SparseRows.from_edges(edges, torch.zeros(2).long(), 3, values).to(device)
+    x = torch.tensor([[0.5, 0.8, 0.0]], device=device, requires_grad=True)
+    with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+        out = max_product(x, torch.tensor([0], device=device), rows, backend=name)
+    out.sum().backward()
+    assert out.dtype == torch.float32
+    assert out[0].tolist() == pytest.approx([0, 0, 0.45])
+    assert x.grad[0].tolist() == pytest.approx([0.9, 0, 0])
+
+
+def test_long_rows_and_integer_sets(backend):
+    name, device = backend
+    tensor = torch.rand(1, 300, 300, generator=torch.Generator().manual_seed(0)).to(device)
+    x = torch.nn.functional.one_hot(torch.tensor([7, 299]), 300).to(device)
+    found = max_product(x, torch.tensor([0, 0], device=device), sparse(tensor), backend=name)
+    assert torch.equal(found, tensor[0, [7, 299]])
+
+
+def test_a_batch_spread_over_threads():
+    torch.manual_seed(0)
+    tensor = torch.rand(2, 200, 200) * (torch.rand(2, 200, 200) < 0.1)
+    x, relation = torch.rand(1500, 200), torch.randint(2, (1500,))
+    expected = torch.stack(
+        [(row[:, None] * tensor[r]).amax(0) for row, r in zip(x, relation, strict=True)]
+    )
+    assert torch.equal(max_product(x, relation, sparse(tensor)), expected)
+
+
+def test_ids_whose_product_passes_32_bits():
+    edges = torch.tensor([[49999], [49999]], dtype=torch.int32)
+    rows = SparseRows.from_edges(edges, torch.tensor([1], dtype=torch.int32), 50_000)
+    last, one = edges[0], torch.tensor([1], dtype=torch.int32)
+    assert rows.contains(last, one, last).tolist() == [True]
+    assert rows.contains(last, one, last - 1).tolist() == [False]
+    assert max_product(torch.ones(1, 50_000), one, rows).nonzero().tolist() == [[0, 49999]]
+
+
+def test_backend_choice_and_bad_arguments():
+    assert find_backend(None, torch.device("cpu")).__name__.endswith("numba")
+    rows = sparse(torch.ones(1, 2, 2))
+    with pytest.raises(CQAError, match="unknown backend 'fast'"):
+        max_product(torch.ones(1, 2), torch.tensor([0]), rows, backend="fast")
+    with pytest.raises(CQAError, match=r"got \[1, 3\]"):
+        max_product(torch.ones(1, 3), torch.tensor([0]), rows)
+
+
+@pytest.mark.parametrize("stub", ["raise ImportError('absent')", "raise OSError('bad symbol')", ""])
+def test_the_library_works_beside_a_broken_torch_sparse(tmp_path, stub):
+    (tmp_path / "torch_sparse.py").write_text(stub)
+    script = """
+import torch, pyg_cqa as cqa
+cqa.Reasoner, cqa.nn.Query2Triple
+rows = cqa.kernels.SparseRows.from_edges(torch.tensor([[0], [1]]), torch.tensor([0]), 2)
+args = torch.tensor([[0.5, 0.0]]), torch.tensor([0]), rows
+print(cqa.kernels.max_product(*args).tolist())
+try:
+    cqa.kernels.max_product(*args, backend="torch_sparse")
+except cqa.CQAError as error:
+    print(error)
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert run.stdout.startswith("[[0.0, 0.5]]\n"), run.stderr
+    assert "torch_sparse does not load" in run.stdout

@@ -1,0 +1,75 @@
+import pytest
+import torch
+
+from pyg_cqa.kernels import SparseRows
+from pyg_cqa.nn import PosteriorCalibrator
+from pyg_cqa.training import Calibration, fit_posterior
+from pyg_cqa.training.held_out_sample import sample_held_out
+from tests.oracles import fact_tensor
+
+
+@torch.no_grad()
+def all_rows(predictor, calibrator):
+    relation, head = torch.cartesian_prod(
+        *map(torch.arange, (predictor.num_relations, predictor.num_nodes))
+    ).T
+    rows = calibrator(predictor(head, relation), head, relation)
+    return rows.view(predictor.num_relations, predictor.num_nodes, -1)
+
+
+def mask(kg, facts):
+    return torch.from_numpy(fact_tensor(kg, facts)).bool()
+
+
+def test_fitting_and_answering_compute_the_same_probabilities(fitted, world):
+    rows = fitted("posterior").model.rows
+    torch.manual_seed(0)
+    sample = sample_held_out(rows.predictor, rows.calibrator, world.adjacency("valid"))
+    edge = sample.relation[sample.row], sample.head[sample.row], sample.tail
+    fitting = (
+        sample.logits(rows.calibrator, torch.arange(len(sample.row))).sigmoid().clamp(max=0.999)
+    )
+    answering = all_rows(rows.predictor, rows.calibrator)
+    torch.testing.assert_close(fitting, answering[edge], rtol=1e-3, atol=1e-9)
+
+    assert torch.equal(sample.label, mask(world, "valid")[edge])
+    assert int(sample.label.sum()) == 2 * len(world.triples("valid"))
+    assert not mask(world, "train")[edge].any()
+    total = answering[~mask(world, "train")].sum()
+    assert (fitting @ sample.weight).item() == pytest.approx(total.item(), rel=0.1)
+
+
+def test_scores_are_probabilities_of_being_held_out(fitted, world):
+    rows = fitted("posterior").model.rows
+    chance = all_rows(rows.predictor, rows.calibrator)
+    assert chance.min() >= 0 and chance.max() < 1
+    expected = chance[~mask(world, "train")].sum() / 2
+    assert expected.item() == pytest.approx(len(world.triples("valid")), rel=0.25)
+
+
+@pytest.mark.parametrize("held_out", [2, 10])
+def test_a_few_held_out_facts_do_not_spoil_the_ranking(fitted, world, held_out):
+    predictor, kg = fitted("posterior").model.rows.predictor, world.without_test()
+    torch.manual_seed(0)
+    calibrator = PosteriorCalibrator(kg.adjacency(), kg.num_edge_types)
+
+    def mrr():
+        chance = all_rows(predictor, calibrator)
+        r, h, t = mask(world, "test").nonzero(as_tuple=True)
+        rivals = chance.masked_fill(mask(world, "train+valid+test"), -1)[r, h]
+        return (1 / (1 + (rivals >= chance[r, h, t, None]).sum(dim=1))).mean().item()
+
+    before = mrr()
+    few = kg.triples("valid")[:: len(kg.triples("valid")) // held_out][:held_out]
+    fit_posterior(predictor, calibrator, kg.with_splits(valid=few), Calibration())
+    assert mrr() > before - 0.03
+
+
+def test_a_row_whose_tails_are_all_facts():
+    graph = SparseRows.from_edges(
+        torch.tensor([[0, 0, 0, 1], [0, 1, 0, 0]]), torch.tensor([0, 0, 1, 1]), 2
+    )
+    chance = PosteriorCalibrator(graph, 2)(
+        torch.randn(2, 2), torch.tensor([0, 1]), torch.tensor([0, 0])
+    )
+    assert ((chance >= 0) & (chance < 1)).all()
