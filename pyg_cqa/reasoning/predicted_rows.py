@@ -75,11 +75,11 @@ class PredictedRows(torch.nn.Module):
 
     def dense(self, head: Tensor, relation: Tensor, threshold: float) -> Tensor:
         """Rows ``[batch, num_nodes]`` in which memberships up to ``threshold`` are 0."""
-        key, position = (relation * self.num_nodes + head).unique(return_inverse=True)
+        key = relation * self.num_nodes + head
         if self.training:
-            return torch.threshold(self._calibrated(key, self._scores(key)), threshold, 0.0)[
-                position
-            ]
+            rows = self._calibrated(key, self._scores(key))
+            return torch.threshold(rows, threshold, 0.0) if threshold else rows.clone()
+        key, position = key.unique(return_inverse=True)
         out = empty(len(head), self.num_nodes, device=self.device)
 
         def fill(block: slice) -> None:

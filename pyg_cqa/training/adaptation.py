@@ -2,24 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
-from pyg_cqa.data.query_set import QuerySet
+from pyg_cqa.data.query_set import QuerySet, QueryTable
 from pyg_cqa.data.ragged import Ragged
-from pyg_cqa.errors import DataError
+from pyg_cqa.errors import DataError, ModelError
 from pyg_cqa.metrics.evaluation import evaluate
 from pyg_cqa.nn.calibrator import Calibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.reasoning.fuzzy_model import FuzzyModel
 from pyg_cqa.training.loop import History, frozen, seeded, train
+from pyg_cqa.training.shards import sharded_backward
 
 ADAPTATION_SHAPES = ("1p", "2i", "3i", "2in", "3in")
 
-# A batch is scored in parts of this many entries, which stay in a processor's cache.
-_CPU_PART_ENTRIES = 2**21
+# On a CPU a batch is cut into shards of at most this many queries and entries, for the threads.
+_SHARD_QUERIES, _SHARD_ENTRIES = 256, 2**23
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,16 @@ def adapt(
         raise DataError("there are no training queries to adapt on")
     model = FuzzyModel(predictor, calibrator, kg, "none")
     device = model.rows.device
-    optimizer = torch.optim.Adam(calibrator.parameters(), lr=settings.learning_rate, fused=True)
-    part_size = max(1, _CPU_PART_ENTRIES // kg.num_nodes) if device.type == "cpu" else 2**20
+    weights = [weight for weight in calibrator.parameters() if weight.requires_grad]
+    if not weights:
+        raise ModelError("the calibrator has no weight to adapt; build it with adapt=True")
+    optimizer = torch.optim.Adam(weights, lr=settings.learning_rate, fused=True)
+    limit = min(_SHARD_QUERIES, _SHARD_ENTRIES // kg.num_nodes)
+
+    def loss_of(batch: QueryTable, span: slice) -> Tensor:
+        shard = batch[span]
+        memberships = model.score(shard.shape, shard.ids)
+        return adaptation_loss(memberships, shard.easy.to(device)).sum() / len(batch)
 
     def run_epoch() -> Iterator[Tensor]:
         batches = [
@@ -87,15 +97,9 @@ def adapt(
         ]
         for i in torch.randperm(len(batches)).tolist():
             table, index = batches[i]
-            optimizer.zero_grad(set_to_none=False)
-            total = torch.zeros((), device=device)
-            for part in (table[span] for span in index.split(part_size)):
-                memberships = model.score(part.shape, part.ids)
-                loss = adaptation_loss(memberships, part.easy.to(device)).sum() / len(index)
-                loss.backward()
-                total += loss.detach()
+            loss = sharded_backward(partial(loss_of, table[index]), len(index), limit, weights)
             optimizer.step()
-            yield total
+            yield loss
 
     with seeded(seed, device), frozen(predictor):
         return train(

@@ -14,11 +14,11 @@ from pyg_cqa.data.query_set import QuerySet
 from pyg_cqa.data.query_structure import augment
 from pyg_cqa.data.ragged import Ragged
 from pyg_cqa.errors import CQAError, DataError
-from pyg_cqa.kernels.cpu import blocks, parallel_map
 from pyg_cqa.metrics.evaluation import evaluate
 from pyg_cqa.nn.cpu_layers import dropout_seed
 from pyg_cqa.nn.query2triple import Query2Triple
 from pyg_cqa.training.loop import History, seeded, train
+from pyg_cqa.training.shards import sharded_backward
 
 # A CPU thread takes at most this many queries at a time, so that its tensors stay small.
 _CPU_SHARD = 256
@@ -108,33 +108,20 @@ class Q2TObjective:
                 yield index, answers[index]
 
     def backward(self, index: Tensor, answers: Tensor) -> Tensor:
-        """Set each parameter's gradient to that of the batch's mean loss, and return the loss.
-
-        On a CPU each thread takes whole shards of the batch, forwards and backwards.
-        """
+        """Set each parameter's gradient to that of the batch's mean loss, and return the loss."""
         model, device = self.model, self.device
         negatives = torch.randperm(model.num_nodes)[: self.settings.num_negatives].to(device)
         seed = int(torch.randint(2**62, ()))
 
-        def run(span: slice) -> list[Tensor]:
+        def loss_of(span: slice) -> Tensor:
             batch = self.batcher(self.which[index[span]], self.ids[index[span]]).to(device)
-            with torch.enable_grad(), dropout_seed(seed + span.start):
-                with torch.autocast(device.type, torch.bfloat16, enabled=bool(self.bfloat16)):
-                    triple = model.encode(batch)
-                scores = model.score_candidates(*triple, answers[span].to(device), negatives)
-                losses = smoothed_cross_entropy(*scores, self.settings.label_smoothing)
-                loss = losses.sum() / len(index)
-            grads = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-            return [loss.detach(), *grads]
+            autocast = torch.autocast(device.type, torch.bfloat16, enabled=bool(self.bfloat16))
+            with dropout_seed(seed + span.start), autocast:
+                triple = model.encode(batch)
+            scores = model.score_candidates(*triple, answers[span].to(device), negatives)
+            return smoothed_cross_entropy(*scores, self.settings.label_smoothing).sum() / len(index)
 
-        spans = blocks(len(index), _CPU_SHARD if device.type == "cpu" else len(index), device)
-        shards = parallel_map(run, spans, device)
-        total = next(shards)
-        for shard in shards:
-            torch._foreach_add_(total, shard)
-        for parameter, grad in zip(self.parameters, total[1:], strict=True):
-            parameter.grad = grad.contiguous()
-        return total[0]
+        return sharded_backward(loss_of, len(index), _CPU_SHARD, self.parameters)
 
     def optimizer(self) -> torch.optim.AdamW:
         """AdamW over the trained parameters, with no decay of biases and norms."""
