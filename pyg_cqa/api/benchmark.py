@@ -7,19 +7,18 @@ from pathlib import Path
 
 from pyg_cqa.api.state import State
 from pyg_cqa.data.alignment import Alignment
-from pyg_cqa.data.knowledge_graph import KnowledgeGraph, directed_edges
+from pyg_cqa.data.knowledge_graph import KNOWN_FACTS, KnowledgeGraph, directed_edges
 from pyg_cqa.data.query_set import QuerySet
 from pyg_cqa.errors import DataError
 from pyg_cqa.io.betae import has_queries, read_betae_queries
 from pyg_cqa.metrics.evaluation import evaluate
 from pyg_cqa.metrics.report import Report
-from pyg_cqa.query.shape import BENCHMARK_SHAPES, Shape
+from pyg_cqa.query.shape import BENCHMARK_SHAPES, Shape, as_shapes
 from pyg_cqa.reasoning.fuzzy_model import FuzzyModel
 from pyg_cqa.reasoning.sampler import sample_queries
-from pyg_cqa.reasoning.symbolic import SPLIT_FACTS
+from pyg_cqa.reasoning.symbolic import SPLIT_FACTS, SymbolicEngine
 
 Data = KnowledgeGraph | str | PathLike[str]
-KNOWN_FACTS = ("none", "train", "train+valid")
 _SAMPLED_QUERIES = 1000
 
 
@@ -50,23 +49,26 @@ def run_benchmark(
     source, folder = open_data(data)
     alignment = Alignment(source, state.kg)
     kg, notes = alignment.graph(), []
-    if queries is None and folder is not None and has_queries(folder, split):
-        queries = read_betae_queries(folder, split, source)
+    if split == "valid" and len(kg.splits[split]) == 0:
+        kg = state.kg
+    wanted = None if shapes is None else as_shapes(shapes)
     if queries is not None:
-        queries = alignment.queries(queries if shapes is None else queries.select(shapes))
-        queries = queries.subsample(num_queries) if num_queries else queries
+        queries = alignment.queries(queries if wanted is None else queries.select(wanted))
+        _require_split(queries, kg, split)
     else:
-        if split == "valid" and len(kg.splits[split]) == 0:
-            kg = state.kg
-        if len(kg.splits[split]) == 0:
-            raise DataError(
-                f"the data has no {split} facts; give a folder with a {split} file"
-                + (", or use the valid split, which fitting held out" if split == "test" else "")
-            )
-        count = num_queries or _SAMPLED_QUERIES
-        queries = sample_queries(kg, split, shapes or BENCHMARK_SHAPES, count)
-        queries = queries.subsample(num_queries) if num_queries else queries
-        notes.append("the queries were drawn from the graph, with seed 0")
+        stored = QuerySet()
+        if folder is not None and has_queries(folder, split):
+            stored = alignment.queries(read_betae_queries(folder, split, source))
+        wanted = wanted or as_shapes(stored or BENCHMARK_SHAPES)
+        tables = [stored[shape.name] for shape in wanted if shape.name in stored]
+        if absent := [shape for shape in wanted if shape.name not in stored]:
+            tables += _draw(kg, split, absent, num_queries or _SAMPLED_QUERIES).values()
+            which = f"{', '.join(shape.name for shape in absent)} " if stored else ""
+            notes.append(f"the {which}queries were drawn from the graph, with seed 0")
+        queries = QuerySet(tables)
+    queries = queries.subsample(num_queries) if num_queries else queries
+    if state.edits:
+        notes.append("facts added or retracted since fitting are left out of account")
 
     model = state.model
     if isinstance(model, FuzzyModel):
@@ -78,6 +80,26 @@ def run_benchmark(
         notes.append(f"{state.method} looks up no facts when it answers")
     report = evaluate(model, queries, ties=ties)
     return replace(report, split=split, notes=notes + _leaks(state, kg, split, model.facts))
+
+
+def _draw(kg: KnowledgeGraph, split: str, shapes: list[Shape], count: int) -> QuerySet:
+    if len(kg.splits[split]) == 0:
+        raise DataError(
+            f"the data has no {split} facts; give a folder with a {split} file"
+            + (", or use the valid split, which fitting held out" if split == "test" else "")
+        )
+    return sample_queries(kg, split, shapes, count)
+
+
+def _require_split(queries: QuerySet, kg: KnowledgeGraph, split: str) -> None:
+    """Refuse queries whose hard answers follow from the facts before ``split``."""
+    engine = SymbolicEngine(kg.adjacency(SPLIT_FACTS[split][0]))
+    for table in (table[:32] for table in queries.values()):
+        if engine.mask(table.shape, table.ids)[table.hard.pairs()].any():
+            raise DataError(
+                f"these are not {split} queries: the {SPLIT_FACTS[split][0]} facts already give "
+                "their hard answers; name the split that they were drawn for"
+            )
 
 
 def _leaks(state: State, kg: KnowledgeGraph, split: str, facts: str) -> list[str]:

@@ -19,7 +19,7 @@ def encode_facts(kg: KnowledgeGraph, facts: Facts) -> list[tuple[int, int, int]]
         if not isinstance(fact, tuple | list) or len(fact) != 3:
             raise DataError(f"{fact!r} is not a fact; give a list of (head, relation, tail)")
         head, relation, tail = fact
-        ids.append((kg.entities.index(head), kg.relations.index(relation), kg.entities.index(tail)))
+        ids.append((kg.entities.find(head), kg.relations.find(relation), kg.entities.find(tail)))
     return ids
 
 

@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from dataclasses import replace
+from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
@@ -20,7 +21,7 @@ from pyg_cqa.errors import CQAError, CQAWarning, DataError
 from pyg_cqa.metrics.link_prediction import link_validator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.training.loop import seeded
-from pyg_cqa.training.recipes import Recipe, preset_recipe
+from pyg_cqa.training.recipes import Recipe, family_name, preset_recipe
 
 logger = logging.getLogger("pyg_cqa")
 
@@ -68,9 +69,12 @@ def fit(
         device: By default CUDA if there is one.
     """
     started = time.monotonic()
+    family = family_name(family)
     cuts = _given(threshold=threshold, logic=logic)
     steps = _given(alpha=alpha, adapt=None if adapt else False)
-    shape = _given(rank=rank, family=None if family == "ComplEx" else family)
+    _check_ranges(rank, time_limit, seed)
+    seed = int(seed)
+    shape = _given(rank=rank and int(rank), family=None if family == "ComplEx" else family)
     for options, unused, reason in (
         (cuts, method == "q2t", "the q2t method"),
         (steps, method != "ckgc", f"the {method} method"),
@@ -78,15 +82,16 @@ def fit(
     ):
         if options and unused:
             raise CQAError(f"the option {min(options)} does not apply to {reason}")
-    _check_ranges(rank, alpha, time_limit, seed)
     device = choose_device(device)
     kg, folder = open_data(data)
     kg = kg.without_test()
     if len(kg.splits["train"]) == 0:
         raise DataError("the graph has no training facts")
-    if predictor is None and len(kg.splits["valid"]) == 0:
+    pretrained = predictor is not None
+    if not pretrained and len(kg.splits["valid"]) < _MIN_HELD_OUT:
         share = min(_HELD_OUT_SHARE, _MAX_HELD_OUT / len(kg.splits["train"]))
-        kg = kg.hold_out(share, seed=seed)
+        # A folder's training queries have the facts that are now held out among their answers.
+        kg, folder = kg.hold_out(share, seed=seed), None
     name = "quick" if isinstance(preset, Recipe) else preset
     recipe = preset_recipe(kg, method, name, family=family, cuda=device.type == "cuda")
     recipe = preset if isinstance(preset, Recipe) else recipe
@@ -98,7 +103,11 @@ def fit(
     )
     limit = math.inf if time_limit is None else time_limit
     report: dict[str, Any] = {"method": method, "seed": seed}
-    with seeded(seed, device), torch.inference_mode(False):
+    with (
+        seeded(seed, device),
+        torch.inference_mode(False),
+        torch.autocast(device.type, enabled=False),
+    ):
         if predictor is None:
             deadline = started + _PRETRAINING_SHARE[method] * limit
             predictor, report["pretraining"] = train_predictor(kg, recipe, seed, device, deadline)
@@ -106,7 +115,8 @@ def fit(
             predictor = adopt_predictor(predictor, kg, method).to(device)
         job = Job(kg, folder, predictor.requires_grad_(False), recipe, seed, started + limit)
         reasoner = Reasoner(kg, FIT_METHOD[method](job), method)
-    reasoner.report = report | _summary(kg, predictor) | {"seconds": time.monotonic() - started}
+        report |= _summary(kg, predictor, pretrained)
+    reasoner.report = report | {"seconds": time.monotonic() - started}
     logger.info("%s", reasoner.summary())
     if reasoner.report["too_small"]:
         warnings.warn(
@@ -118,7 +128,7 @@ def fit(
     return reasoner
 
 
-def _summary(kg: KnowledgeGraph, predictor: LinkPredictor) -> dict[str, Any]:
+def _summary(kg: KnowledgeGraph, predictor: LinkPredictor, pretrained: bool) -> dict[str, Any]:
     facts, held_out = len(kg.splits["train"]), len(kg.splits["valid"])
     validator = link_validator(predictor, kg)
     return {
@@ -126,7 +136,7 @@ def _summary(kg: KnowledgeGraph, predictor: LinkPredictor) -> dict[str, Any]:
         "train_facts": facts,
         "held_out_facts": held_out,
         "held_out": validator() if validator else None,
-        "too_small": facts < _MIN_FACTS or (0 < held_out < _MIN_HELD_OUT),
+        "too_small": facts < _MIN_FACTS or (held_out < _MIN_HELD_OUT and not pretrained),
     }
 
 
@@ -134,14 +144,10 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _check_ranges(
-    rank: int | None, alpha: float | None, time_limit: float | None, seed: int
-) -> None:
-    if alpha is not None and not 0 <= alpha <= 1:
-        raise CQAError(f"alpha must be from 0 to 1, got {alpha}")
-    if rank is not None and rank < 1:
-        raise CQAError(f"the rank must be 1 or more, got {rank}")
-    if time_limit is not None and not time_limit > 0:
-        raise CQAError(f"the time limit must be above 0 seconds, got {time_limit}")
-    if not 0 <= seed < 2**63:
-        raise CQAError(f"the seed must be from 0 to 2^63 - 1, got {seed}")
+def _check_ranges(rank: int | None, time_limit: float | None, seed: int) -> None:
+    if rank is not None and (not isinstance(rank, Integral) or rank < 1):
+        raise CQAError(f"the rank must be a whole number from 1 up, got {rank!r}")
+    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
+        raise CQAError(f"the time limit must be above 0 seconds, got {time_limit!r}")
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
+        raise CQAError(f"the seed must be a whole number from 0 to 2^63 - 1, got {seed!r}")

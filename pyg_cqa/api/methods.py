@@ -90,7 +90,7 @@ def fit_ckgc_model(job: Job) -> QueryModel:
 def fit_q2t_model(job: Job) -> QueryModel:
     """Train a query encoder over the link predictor."""
     model = nn.Query2Triple(job.predictor, **job.recipe.encoder).to(job.predictor.entity.device)
-    queries = job.training_queries(job.recipe.q2t_shapes)
+    queries = job.training_queries(job.recipe.q2t_shapes) or job.training_queries(["1p"])
     validation = job.validation_queries(BENCHMARK_SHAPES) or None
     training.train_q2t(
         model, queries, validation, job.recipe.q2t, seed=job.seed, time_limit=job.time_left

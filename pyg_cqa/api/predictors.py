@@ -15,29 +15,23 @@ from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import CQAError, CQAWarning, ModelError
 from pyg_cqa.io.checkpoint import read_checkpoint
 from pyg_cqa.metrics.fit_check import (
-    fact_standing,
     require_better_than_chance,
     seems_trained_on_valid,
+    training_fact_shares,
 )
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.training.pretraining import pretrain
-from pyg_cqa.training.recipes import Recipe
-
-FAMILIES = ("ComplEx", "DistMult", "CP", "SimplE", "TuckER")
+from pyg_cqa.training.recipes import Recipe, family_name
 
 
 def train_predictor(
     kg: KnowledgeGraph, recipe: Recipe, seed: int, device: torch.device, deadline: float
 ) -> tuple[LinkPredictor, dict[str, Any]]:
     """The best link predictor over the recipe's settings, and the settings that gave it."""
-    name = next((name for name in FAMILIES if name.lower() == recipe.family.lower()), None)
-    if name is None:
-        raise CQAError(
-            f"unknown link predictor {recipe.family!r}; use one of {', '.join(FAMILIES)}"
-        )
+    kind = getattr(nn, family_name(recipe.family))
     best = None
     for settings in recipe.pretraining:
-        model = getattr(nn, name)(kg.num_nodes, kg.num_edge_types, recipe.rank).to(device)
+        model = kind(kg.num_nodes, kg.num_edge_types, recipe.rank).to(device)
         history = pretrain(model, kg, settings, seed=seed, time_limit=deadline - time.monotonic())
         score = max(history.scores, default=-math.inf)
         if best is None or score > best[0]:
@@ -61,14 +55,10 @@ def adopt_predictor(
             f"a {type(source).__name__} is no link predictor; convert it with "
             "pyg_cqa.nn.from_pyg_model or pyg_cqa.io.from_pykeen"
         )
-    elif (source.num_nodes, source.num_relations) != (kg.num_nodes, kg.num_edge_types):
-        raise ModelError(
-            f"the link predictor has {source.num_nodes} entities and {source.num_relations} edge "
-            f"types, and the graph has {kg.num_nodes} and {kg.num_edge_types} (with inverses)"
-        )
     else:
+        source.require_size(kg.num_nodes, kg.num_edge_types)
         predictor = copy.deepcopy(source).eval()
-        require_better_than_chance(fact_standing(predictor, kg, "train")[0], "the link predictor")
+        require_better_than_chance(training_fact_shares(predictor, kg), "the link predictor")
     if method == "posterior" and len(kg.splits["valid"]) == 0:
         raise ModelError(
             "the posterior method calibrates on facts that the link predictor has not seen, and "

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -17,7 +17,7 @@ from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_set import QuerySet
 from pyg_cqa.errors import CQAError, ModelError, QueryError
 from pyg_cqa.io.model_folder import MANIFEST, read_model, write_model
-from pyg_cqa.kernels.rank import best_columns
+from pyg_cqa.kernels.rank import best_columns, refuse_nan
 from pyg_cqa.metrics.report import Report
 from pyg_cqa.nn.query_model import QueryModel
 from pyg_cqa.query.parsing import parse
@@ -49,6 +49,13 @@ class Reasoner:
     def __init__(self, kg: KnowledgeGraph, model: QueryModel, method: str = "custom") -> None:
         if model.num_nodes != kg.num_nodes:
             raise ModelError(f"the model has {model.num_nodes} entities, the graph {kg.num_nodes}")
+        if isinstance(model, FuzzyModel):
+            ours, theirs = kg.adjacency("train"), model.rows.calibrator.graph.to("cpu")
+            if not all(map(torch.equal, (ours.key, ours.col), (theirs.key, theirs.col))):
+                raise ModelError(
+                    "the graph's train split is not the one that the calibrator was built on; "
+                    "pass that graph, and bring in further facts with add_facts"
+                )
         self.method, self.model = method, model.eval()
         self.report: dict[str, Any] = {}
         self.kg = self._fitted_on = kg.without_test() if len(kg.splits["test"]) else kg
@@ -96,8 +103,8 @@ class Reasoner:
             raise QueryError(f"k must be a whole number from 1 up, got {k!r}")
         allowed = torch.full((self.kg.num_nodes,), candidates is None)
         if candidates is not None:
-            names = [candidates] if isinstance(candidates, str) else candidates
-            allowed[[self.kg.entities.index(name) for name in names]] = True
+            names = [candidates] if isinstance(candidates, str | int) else candidates
+            allowed[[self._entity(name) for name in names]] = True
         questions = [self._read(item) for item in query]
         groups: dict[Shape, list[int]] = {}
         for i, (shape, _, _) in enumerate(questions):
@@ -112,7 +119,7 @@ class Reasoner:
                     count = min((n for n in (k, limit) if n is not None), default=_DEFAULT_K)
                     listed = allowed & ~known[row] if new_only else allowed
                     best = best_columns(scores[row], known[row], listed, count)
-                    explain = partial(self._explain, own_shape, own_ids)
+                    explain = partial(self._explain, own_shape, own_ids, self._edits)
                     rows = best.tolist(), scores[row, best].tolist(), known[row, best].tolist()
                     names, is_exact = self.kg.entities, bool(exact[row])
                     results[i] = Answers(
@@ -126,7 +133,7 @@ class Reasoner:
     def explain(self, query: str | Query, entity: str) -> Explanation:
         """Why ``entity`` is, or is not, an answer to ``query``."""
         shape, ids, _ = self._read(query)
-        return self._explain(shape, ids, entity)
+        return self._explain(shape, ids, self._edits, entity)
 
     def add_facts(self, facts: Facts) -> None:
         """Pin (head, relation, tail) facts among known names, and their inverses, to 1."""
@@ -135,6 +142,13 @@ class Reasoner:
     def retract_facts(self, facts: Facts) -> None:
         """Pin facts and their inverses to 0, whether they were stored or only predicted."""
         self._edit(dict.fromkeys(encode_facts(self.kg, facts), False))
+
+    def set_labels(
+        self, entities: Mapping[str, str] | None = None, relations: Mapping[str, str] | None = None
+    ) -> None:
+        """Add display labels, by name."""
+        self.kg = self.kg.with_labels(entities, relations)
+        self._fitted_on = self._fitted_on.with_labels(entities, relations)
 
     def evaluate(
         self,
@@ -156,7 +170,7 @@ class Reasoner:
             facts: Which of the data's facts are known: ``none``, ``train`` or ``train+valid``.
                 By default those that the split's queries were drawn against.
             ties: ``pessimistic``, ``mean`` or ``optimistic``.
-            shapes: Only these shapes.
+            shapes: Only these shapes. Any that a BetaE folder lacks are drawn.
             num_queries: At most this many queries of each shape.
             queries: Use these queries, in the ids of ``data``.
         """
@@ -210,8 +224,7 @@ class Reasoner:
             scores, exact = self.model(shape, ids)
             return scores.cpu(), known, exact.cpu()
         scores = self.model.score(shape, ids).float().cpu().softmax(dim=1)
-        if scores.isnan().any():
-            raise ModelError("the model gave a NaN score; its weights may have diverged")
+        refuse_nan(scores)
         # An encoder has no links to pin, so its answers are pinned instead.
         if len(self._retracted):
             scores[self._before_retractions.mask(shape, ids)] = 0
@@ -223,9 +236,13 @@ class Reasoner:
             self.kg.with_splits(test=self._retracted).adjacency("train+valid+test")
         )
 
-    def _explain(self, shape: Shape, ids: list[int], entity: str) -> Explanation:
-        explainer = Explainer(self._fuzzy("explanations"), self.kg, shape, ids)
-        return explainer(self.kg.entities.index(entity))
+    def _entity(self, name: object) -> int:
+        return self.kg.entities.find(name.entity if isinstance(name, Answer) else name)
+
+    def _explain(self, shape: Shape, ids: list[int], edits: object, entity: str) -> Explanation:
+        if edits is not self._edits:
+            raise QueryError("facts were added or retracted since this answer was given; ask again")
+        return Explainer(self._fuzzy("explanations"), self.kg, shape, ids)(self._entity(entity))
 
     def _fuzzy(self, wanted: str) -> FuzzyModel:
         if not isinstance(self.model, FuzzyModel):

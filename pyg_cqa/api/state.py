@@ -51,8 +51,10 @@ def pack(state: State) -> tuple[dict[str, Any], dict[str, Tensor]]:
             "facts": model.facts,
             "settings": asdict(model.settings) | {"backend": None},
         }
-    else:
+    elif isinstance(model, nn.Query2Triple):
         parts = {"predictor": model.predictor, "encoder": model}
+    else:
+        raise ModelError(f"cannot save a {type(model).__name__}: only a FuzzyModel or Query2Triple")
     for role, part in parts.items():
         description[role] = {"class": type(part).__name__, "config": part.config()}
         tensors |= {
@@ -86,8 +88,7 @@ def unpack(description: dict[str, Any], tensors: dict[str, Tensor]) -> State:
 
     with torch.device("meta"):  # The largest tables are never allocated twice.
         predictor = build("predictor", LinkPredictor)
-    if (predictor.num_nodes, predictor.num_relations) != (kg.num_nodes, kg.num_edge_types):
-        raise ModelError("its link predictor and its names differ in number")
+    predictor.require_size(kg.num_nodes, kg.num_edge_types)
     model: QueryModel
     if "encoder" in description:
         model = build("encoder", QueryModel, predictor)

@@ -79,9 +79,9 @@ def fit(
     from pyg_cqa.io.model_folder import require_writable
 
     require_writable(output.expanduser())
-    plain = (columns, separator, labels) == (None, None, None)
+    kg = _read(data, columns, separator, labels)
     reasoner = cqa.fit(
-        data if plain and is_betae_folder(data) else _read(data, columns, separator, labels),
+        data if is_betae_folder(data) else kg,  # A path brings the folder's training queries.
         method.lower(),
         preset=preset.lower(),
         predictor=predictor,
@@ -95,6 +95,7 @@ def fit(
         seed=seed,
         device=device,
     )
+    reasoner.set_labels(kg.entities.labels, kg.relations.labels)
     reasoner.save(output)
     logger.info("Saved the model in %s", output)
 
@@ -176,7 +177,13 @@ def sample(
 
     wanted = [cqa.query.Shape.of(name) for name in _shapes(shapes) or cqa.query.BENCHMARK_SHAPES]
     for shape in wanted:
-        betae_structure(shape)  # Refuses, before any work, a shape that the format cannot hold.
+        try:
+            betae_structure(shape)
+        except cqa.QueryError:
+            raise cqa.QueryError(
+                f"a BetaE folder holds only trees that end in anchors, and {shape.name} is "
+                f"not one; `pyg-cqa evaluate --shapes {shape.name}` draws such queries itself"
+            ) from None
     require_unused(output)
     kg = _read(data, columns, separator)
     for split in "test", "valid":

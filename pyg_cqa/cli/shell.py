@@ -31,6 +31,13 @@ def main() -> None:
         warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
         try:
             app(prog_name="pyg-cqa")
-        except (CQAError, OSError, MemoryError) as error:
-            _tell(f"error: {str(error) or 'out of memory'}")
+        except (CQAError, OSError) as error:
+            _tell(f"error: {error}")
+            sys.exit(1)
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "memory" not in str(
+                error
+            ):  # torch has no class.
+                raise
+            _tell("error: out of memory; try a lower --rank or --memory, or --device cpu")
             sys.exit(1)

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
-from pyg_cqa.data.query_set import QuerySet, QueryTable
+from pyg_cqa.data.query_set import QuerySet, QueryTable, check_ids
 from pyg_cqa.data.ragged import Ragged
 from pyg_cqa.data.vocabulary import Vocabulary
 from pyg_cqa.errors import DataError
+from pyg_cqa.kernels.sparse_rows import require_range
 
 
 class Alignment:
@@ -32,6 +33,9 @@ class Alignment:
 
     def _table(self, table: QueryTable) -> QueryTable:
         ids, shape = table.ids.clone(), table.shape
+        check_ids(shape, ids, self.source.num_nodes, self.source.num_edge_types)
+        for answers in table.easy, table.hard:
+            require_range(answers.values, self.source.num_nodes, "an answer's id")
         ids[:, shape.entity_columns] = self.entity[ids[:, shape.entity_columns]]
         edge_type = ids[:, shape.relation_columns]
         ids[:, shape.relation_columns] = 2 * self.relation[edge_type // 2] + edge_type % 2

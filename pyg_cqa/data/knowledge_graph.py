@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from pyg_cqa.data.header import Columns
 
 SPLITS = ("train", "valid", "test")
+# What a model may treat as known.
+KNOWN_FACTS = ("none", "train", "train+valid")
 Facts = Literal["none", "train", "train+valid", "train+valid+test"]
 NamedTriples = Iterable[tuple[str, str, str]]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyg_cqa.data.ragged import Ragged
 from pyg_cqa.errors import DataError, QueryError
-from pyg_cqa.query.shape import SHAPE_NAMES, Shape
+from pyg_cqa.query.shape import SHAPE_NAMES, Shape, as_shapes
 from pyg_cqa.query.tree import Query
 
 
@@ -79,7 +79,7 @@ class QuerySet(Mapping[str, QueryTable]):
 
     def select(self, shapes: Iterable[Shape | str]) -> QuerySet:
         """Only the tables of these shapes, all of which must be here."""
-        names = dict.fromkeys(Shape.of(shape).name for shape in shapes)
+        names = dict.fromkeys(shape.name for shape in as_shapes(shapes))
         if missing := [name for name in names if name not in self]:
             raise QueryError(f"there are no {missing[0]} queries, only {', '.join(self)}")
         return QuerySet(self[name] for name in names)
@@ -90,3 +90,18 @@ class QuerySet(Mapping[str, QueryTable]):
             table[torch.randperm(len(table), generator=torch.Generator().manual_seed(seed))[:size]]
             for table in self.values()
         )
+
+
+def check_ids(shape: Shape, ids: Tensor, num_nodes: int, num_edge_types: int = 2**31) -> None:
+    """Refuse a table of ids that does not fit ``shape``, or a graph of this size."""
+    if ids.dim() != 2 or ids.size(1) != shape.width or ids.is_floating_point():
+        raise QueryError(
+            f"{shape.name} queries need integer ids [batch, {shape.width}], got {list(ids.shape)}"
+        )
+    array = ids.cpu().numpy()
+    for kind, used, count in (
+        ("entity id", array[:, shape.entity_columns], num_nodes),
+        ("edge type", array[:, shape.relation_columns], num_edge_types),
+    ):
+        if len(bad := used[(used < 0) | (used >= count)]):
+            raise QueryError(f"a {shape.name} query has {kind} {bad[0]}, outside 0 to {count - 1}")

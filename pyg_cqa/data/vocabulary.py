@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
+from numbers import Integral
 
 from pyg_cqa.errors import DataError, QueryError
 
@@ -72,6 +73,12 @@ class Vocabulary:
             listed = ", ".join(map(repr, owners[:20])) + (", ..." if len(owners) > 20 else "")
             raise QueryError(f"the label {key!r} is ambiguous; use one of the names {listed}")
         raise QueryError(f"unknown {self.kind} {key!r}{self._suggestion(key)}")
+
+    def find(self, name: object) -> int:
+        """The id of a name or label. A whole number is a name here, as in a table of facts."""
+        if not isinstance(name, str | Integral):
+            raise QueryError(f"{name!r:.80} is no {self.kind} name; give it as text")
+        return self.index(str(name))
 
     @cached_property
     def _names_by_label(self) -> dict[str, list[str]]:

@@ -21,6 +21,7 @@ from pyg_cqa.reasoning.symbolic import answer_table
 
 MAX_ENTITIES, MAX_RELATIONS = 50_000_000, 1_000_000
 
+_TRIPLE = re.compile(r"[ \t]*([-+]?[0-9]{1,18}([ \t]+[-+]?[0-9]{1,18}){2}[ \t]*)?")
 # The official folders list each union twice: as it is, and by De Morgan's law.
 _DE_MORGAN_COPIES = {"n(i(n(p(e)),n(p(e))))": "2u", "p(n(i(n(p(e)),n(p(e)))))": "up"}
 
@@ -86,7 +87,7 @@ def _read_stats(path: Path) -> tuple[int, int]:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     sizes = []
     for key, limit in ("numentity", MAX_ENTITIES), ("numrelations", MAX_RELATIONS):
-        match = re.search(rf"{key}\W+?(\d{{1,18}})\W*?$", text, re.IGNORECASE | re.MULTILINE)
+        match = re.search(rf"{key}\W+?(-?\d{{1,18}})\W*?$", text, re.IGNORECASE | re.MULTILINE)
         if match is None:
             raise DataError(f"{path} has no line '{key}: N'")
         sizes.append(int(match[1]))
@@ -101,15 +102,21 @@ def _read_stats(path: Path) -> tuple[int, int]:
 
 
 def _read_triples(path: Path, num_nodes: int, num_edge_types: int) -> Tensor:
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    if not any(map(str.strip, lines)):
+        if path.stem == "train":
+            raise DataError(f"{path} has no facts")
+        return torch.empty(0, 3, dtype=torch.long)
     try:
-        lines = path.read_text(encoding="utf-8-sig").strip().splitlines()
-        if not lines:
-            return torch.empty(0, 3, dtype=torch.long)
-        ids = np.loadtxt(lines, np.int64, comments=None, ndmin=2)
-    except ValueError as error:
-        raise DataError(f"{path} must hold three ids a line, split by tabs: {error}") from None
-    if ids.shape[1] != 3:
-        raise DataError(f"{path} has {ids.shape[1]} columns; expected head, relation and tail ids")
+        ids = np.loadtxt(lines, np.int64, comments=None, ndmin=2).reshape(-1, 3)
+    except ValueError:
+        ids = np.empty((0, 3), np.int64)
+    if len(ids) != sum(map(bool, map(str.strip, lines))):
+        number = next(i for i, line in enumerate(lines, 1) if not _TRIPLE.fullmatch(line))
+        raise DataError(
+            f"{path}, line {number}: expected three ids a line, split by tabs, as in any folder "
+            f"with a stats.txt; found {lines[number - 1]!r:.80}"
+        )
     _check_range(path, ids[:, ::2], "entity", num_nodes)
     _check_range(path, ids[:, 1], "relation", num_edge_types)
     inverse = ids[:, 1] % 2 == 1

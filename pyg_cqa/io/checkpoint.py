@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import ModelError
-from pyg_cqa.metrics.fit_check import fact_standing, require_better_than_chance
+from pyg_cqa.metrics.fit_check import require_better_than_chance, training_fact_shares
 from pyg_cqa.nn.predictors.base import Factorization, from_tables
 from pyg_cqa.nn.predictors.complex import ComplEx
 from pyg_cqa.nn.predictors.cp import CP
@@ -54,7 +54,7 @@ def read_checkpoint(path: str | PathLike[str], kg: KnowledgeGraph) -> Factorizat
         for kind in kinds
         for rows in layouts
     ]
-    standings = [(fact_standing(model, kg, "train")[0], model) for model in readings]
+    standings = [(training_fact_shares(model, kg), model) for model in readings]
     shares, best = max(standings, key=lambda pair: float(pair[0].mean()))
     require_better_than_chance(shares, str(path))
     return best

@@ -9,6 +9,7 @@ from pyg_cqa.data.header import TRIPLES, Columns
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import DataError
 from pyg_cqa.io.arrow import read_parquet
+from pyg_cqa.io.betae import is_betae_folder, read_betae_graph
 from pyg_cqa.io.delimited import read_delimited
 from pyg_cqa.io.files import split_name
 from pyg_cqa.io.labels import Labels, add_labels
@@ -44,9 +45,7 @@ def read_graph(
     if not path.is_dir():
         graph = _read_splits({"train": path}, path, columns, separator)
     else:
-        if (path / "stats.txt").is_file():
-            from pyg_cqa.io.betae import read_betae_graph
-
+        if is_betae_folder(path):
             _refuse_options(path, columns=columns, separator=separator)
             graph = read_betae_graph(path)
         else:

@@ -102,3 +102,14 @@ def _project(
                 if row < end and key[row] == wanted:
                     for tail in col[start[row] : stop[row]]:
                         out[b, tail >> 6] |= _ONE << np.uint64(tail & 63)
+
+
+@kernel
+def cover(sets: np.ndarray, owner: np.ndarray, covered: np.ndarray) -> np.ndarray:
+    """Add each set in turn to ``covered[owner]``, and say which of them added anything."""
+    useful = np.zeros(len(sets), np.bool_)
+    for b in range(len(sets)):
+        for i in range(sets.shape[1]):
+            useful[b] |= sets[b, i] & ~covered[owner[b], i] != 0
+            covered[owner[b], i] |= sets[b, i]
+    return useful

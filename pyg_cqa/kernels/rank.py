@@ -4,9 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_cqa.errors import ModelError
 from pyg_cqa.kernels.cpu import kernel, parallel_range
 
 _MAX_COUNTED_TARGETS = 256
+
+
+def refuse_nan(scores: Tensor) -> None:
+    """A NaN loses every comparison, so it would pass for a perfect rank or for a cut entry."""
+    if scores.numel() and scores.max().isnan():
+        raise ModelError("the model gave a NaN score; its weights may have diverged")
 
 
 def count_rivals(

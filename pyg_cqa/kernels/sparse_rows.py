@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pyg_cqa.errors import DataError
+
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
@@ -35,6 +37,7 @@ class SparseRows:
         edge_index: Tensor, edge_type: Tensor, num_nodes: int, value: Tensor | None = None
     ) -> SparseRows:
         """Rows from distinct edges ``[2, edges]``, with ``value`` ``[edges]`` or else ones."""
+        require_range(edge_index, num_nodes, "an edge's entity")
         head, tail = edge_index.long()
         key = edge_type.long() * num_nodes + head
         order = (key * num_nodes + tail).argsort()
@@ -100,6 +103,14 @@ class SparseRows:
             return self
         names = ("key", "start", "stop", "col", "value")
         return replace(self, **{name: getattr(self, name).to(device) for name in names})
+
+
+def require_range(ids: Tensor, count: int, what: str) -> None:
+    """Refuse ids outside ``range(count)``: the kernels do not check their indices."""
+    if ids.numel():
+        low, high = map(int, torch.aminmax(ids))
+        if low < 0 or high >= count:
+            raise DataError(f"{what} is {low if low < 0 else high}, outside 0 to {count - 1}")
 
 
 def expand_ranges(start: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,21 +12,28 @@ from pyg_cqa.nn.predictors.base import LinkPredictor
 _SAMPLE = 400
 
 
-@torch.no_grad()
-def fact_standing(
-    predictor: LinkPredictor, kg: KnowledgeGraph, split: str
-) -> tuple[Tensor, Tensor]:
-    """How a fixed sample of the split's edges stand against the non-facts of their rows.
-
-    Returns:
-        The share of non-facts that score lower, where a tie counts half, so that a predictor that
-        knows nothing gives 0.5; and the edge's score less the best non-fact's.
-    """
-    device = predictor.entity.device
+def _sample(kg: KnowledgeGraph, split: str) -> Tensor:
+    """A fixed sample of the split's edges, as ``[edges, 3]`` (head, edge type, tail)."""
     (head, tail), relation = kg.edges(split)
     chosen = torch.randperm(len(head), generator=torch.Generator().manual_seed(0))[:_SAMPLE]
+    return torch.stack([head[chosen], relation[chosen], tail[chosen]], dim=1)
+
+
+def training_fact_shares(predictor: LinkPredictor, kg: KnowledgeGraph) -> Tensor:
+    """For a sample of training edges, the share of their rows' non-facts that score lower.
+
+    A tie counts half, so a predictor that knows nothing gives 0.5.
+    """
+    return _standing(predictor, kg, _sample(kg, "train"))[0]
+
+
+@torch.no_grad()
+def _standing(predictor: LinkPredictor, kg: KnowledgeGraph, edges: Tensor) -> tuple[Tensor, Tensor]:
+    """Each edge's share of non-facts below it, and its lead over the best of them."""
+    device = predictor.entity.device
+    head, relation, tail = edges.T
     shares, margins = [], []
-    for part in chosen.split(max(1, 2**22 // kg.num_nodes)):
+    for part in torch.arange(len(edges)).split(max(1, 2**22 // kg.num_nodes)):
         scores = predictor(head[part].to(device), relation[part].to(device)).cpu()
         bar = scores.gather(1, tail[part, None])
         scores[kg.adjacency("train+valid").gather(head[part], relation[part])] = torch.nan
@@ -36,7 +43,7 @@ def fact_standing(
 
 
 def require_better_than_chance(shares: Tensor, source: str) -> None:
-    """Refuse a predictor whose :func:`fact_standing` on the training facts is that of chance."""
+    """Refuse a predictor whose :func:`training_fact_shares` are those of chance."""
     # With the right entities and wrong relations, popularity alone gets well past 0.5.
     if not float(shares.mean()) >= min(0.7, 0.5 + 4 / math.sqrt(12 * len(shares))):
         raise ModelError(
@@ -46,7 +53,15 @@ def require_better_than_chance(shares: Tensor, source: str) -> None:
 
 
 def seems_trained_on_valid(predictor: LinkPredictor, kg: KnowledgeGraph) -> bool:
-    """Whether the valid facts stand about as well as the training facts, by a rank-sum test."""
-    train, valid = (fact_standing(predictor, kg, split)[1] for split in ("train", "valid"))
-    advantage = float((train[:, None] > valid).float().mean()) - 0.5
-    return advantage < 2 * math.sqrt((1 / len(train) + 1 / len(valid)) / 12)
+    """Whether valid edges stand about as well as training edges of the same types."""
+    valid = _sample(kg, "valid")
+    (head, tail), relation = kg.edges("train")
+    relation, order = relation.sort(stable=True)
+    low, high = (torch.searchsorted(relation, valid[:, 1].contiguous() + k) for k in (0, 1))
+    draw = torch.randint(2**62, (len(valid),), generator=torch.Generator().manual_seed(0))
+    match = (low + draw % (high - low).clamp(min=1)).clamp(max=len(order) - 1)
+    train = torch.stack([head[order[match]], relation[match], tail[order[match]]], dim=1)
+    seen, unseen = (_standing(predictor, kg, edges)[1] for edges in (train, valid))
+    alike = train[:, 1, None] == valid[:, 1]
+    wins = float((seen[:, None] > unseen)[alike].float().mean())
+    return wins - 0.5 < max(0.1, math.sqrt(0.5 / len(valid)))

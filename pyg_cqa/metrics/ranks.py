@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.ragged import Ragged
-from pyg_cqa.errors import CQAError, ModelError
-from pyg_cqa.kernels.rank import count_rivals
+from pyg_cqa.errors import CQAError
+from pyg_cqa.kernels.rank import count_rivals, refuse_nan
+from pyg_cqa.kernels.sparse_rows import require_range
 
 # The share of tied rivals that each rule ranks ahead of the answer.
 TIE_RULES = {"pessimistic": 1.0, "mean": 0.5, "optimistic": 0.0}
@@ -27,10 +28,8 @@ def filtered_ranks(scores: Tensor, easy: Ragged, hard: Ragged, ties: str = "pess
     if scores.dim() != 2 or not len(scores) == len(easy) == len(hard):
         raise CQAError(f"scores {list(scores.shape)} do not fit answers to {len(hard)} queries")
     for ids in easy.values, hard.values:
-        if len(ids) and not 0 <= ids.min() <= ids.max() < scores.size(1):
-            raise CQAError(f"an answer's id is outside 0 to {scores.size(1) - 1}")
-    if scores.numel() and scores.max().isnan():
-        raise ModelError("the model gave a NaN score; its weights may have diverged")
+        require_range(ids, scores.size(1), "an answer's id")
+    refuse_nan(scores)
     easy, hard = easy.to(scores.device), hard.to(scores.device)
     higher, level = count_rivals(scores, hard.ptr, hard.values, easy.ptr, easy.values)
     return 1 + higher + TIE_RULES[ties] * (level - higher).double()

@@ -37,8 +37,7 @@ class CKGCCalibrator(Calibrator):
         adapt: bool = True,
     ) -> None:
         super().__init__(graph, num_relations)
-        if not 0 <= alpha <= 1:
-            raise ModelError(f"alpha must be from 0 to 1, got {alpha}")
+        check_alpha(alpha)
         self.alpha = alpha
         self.normalize = normalize
         self.w = torch.nn.Parameter(torch.zeros(num_relations, self.num_nodes)) if adapt else None
@@ -66,3 +65,9 @@ class CKGCCalibrator(Calibrator):
 
     def config(self) -> dict[str, Any]:
         return {"alpha": self.alpha, "normalize": self.normalize, "adapt": self.w is not None}
+
+
+def check_alpha(alpha: float) -> None:
+    """A row with no training tail must not count for more than a row with one."""
+    if not 0 <= alpha <= 1:
+        raise ModelError(f"alpha must be from 0 to 1, got {alpha}")

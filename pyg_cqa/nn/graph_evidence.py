@@ -8,7 +8,7 @@ from pyg_cqa.errors import ModelError
 from pyg_cqa.kernels.edge_lists import EdgeLists
 from pyg_cqa.kernels.entity_features import entity_features, type_affinity
 from pyg_cqa.kernels.rules import apply_rules, mine_rules
-from pyg_cqa.kernels.sparse_rows import SparseRows
+from pyg_cqa.kernels.sparse_rows import SparseRows, require_range
 
 # The statistics take memory by the square of this.
 MAX_RELATIONS = 8192
@@ -41,6 +41,7 @@ class GraphEvidence(torch.nn.Module):
                 f"the posterior method takes up to {MAX_RELATIONS:,} relations, and the graph has "
                 f"{num_relations // 2:,}; check the order of its columns, or use the ckgc method"
             )
+        require_range(graph.key[-1:] // graph.num_nodes, num_relations, "an edge type of the graph")
         self.graph, self.num_relations = graph.to("cpu"), num_relations
         if num_rules is None:
             rules, confidence = map(torch.from_numpy, mine_rules(self.edges, num_relations))
@@ -60,7 +61,7 @@ class GraphEvidence(torch.nn.Module):
 
     def of_entities(self, entity: Tensor, relation: Tensor) -> Tensor:
         """Features ``[pairs, NUM_FEATURES]`` of each entity as a head of its edge type."""
-        features = entity_features(_array(entity), _array(relation), self.edges, self._affinity)
+        features = entity_features(*self._checked(entity, relation), self.edges, self._affinity)
         return torch.from_numpy(features).to(entity.device)
 
     def of_pairs(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,9 +69,14 @@ class GraphEvidence(torch.nn.Module):
         graph, rules = self.graph, _array(self.rules)
         arrays = graph.key.numpy(), graph.start.numpy(), graph.stop.numpy(), graph.col.numpy()
         rule_ptr = np.searchsorted(rules[:, 0], np.arange(self.num_relations + 1))
-        args = _array(head), _array(relation), self.edges, arrays, rule_ptr, rules
+        args = *self._checked(head, relation), self.edges, arrays, rule_ptr, rules
         items, values = apply_rules(*args, _array(self.confidence))
         return torch.from_numpy(items).to(head.device), torch.from_numpy(values).to(head.device)
+
+    def _checked(self, entity: Tensor, relation: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        require_range(entity, self.graph.num_nodes, "an entity's id")
+        require_range(relation, self.num_relations, "an edge type")
+        return _array(entity.long()), _array(relation.long().expand_as(entity))
 
 
 def _array(tensor: Tensor) -> np.ndarray:

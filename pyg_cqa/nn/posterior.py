@@ -64,6 +64,8 @@ class PosteriorCalibrator(Calibrator):
         num_rules: See :class:`GraphEvidence`; 0 turns rules off.
     """
 
+    log_rate: Tensor
+
     def __init__(
         self,
         graph: SparseRows,
@@ -81,6 +83,8 @@ class PosteriorCalibrator(Calibrator):
         # The offset for an r edge beside an edge of type e is the product of rows r and e.
         self.predicted_type = torch.nn.Parameter(0.05 * torch.randn(num_relations, 8))
         self.joining_type = torch.nn.Parameter(0.05 * torch.randn(num_relations, 8))
+        # Until it is set from held-out edges: a row lacks about 5% as many facts as it has.
+        self.register_buffer("log_rate", torch.tensor(-3.0))
         self._columns: tuple[Any, dict[int, Tensor]] = None, {}
 
     def forward(self, scores: Tensor, head: Tensor, relation: Tensor) -> Tensor:
@@ -119,8 +123,7 @@ class PosteriorCalibrator(Calibrator):
         a, b, u, weight = self.row(features, relation).split(
             [1, 1, self.pair_channels, NUM_EVIDENCE], dim=1
         )
-        # Before any fitting: a row lacks about 5% as many facts as it has.
-        b = b + features[:, LOG_COUNT, None] + _PIVOT - 3
+        b = b + features[:, LOG_COUNT, None] + _PIVOT + self.log_rate
         return torch.cat([_slope(a), b, torch.ones_like(b), u], dim=1), weight
 
     def column_terms(self, features: Tensor, relation: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from pyg_cqa.data.query_batch import QueryBatcher
 from pyg_cqa.data.query_data import NodeType, QueryData
+from pyg_cqa.data.query_set import check_ids
 from pyg_cqa.data.query_structure import augment
 from pyg_cqa.errors import ModelError, QueryError
 from pyg_cqa.kernels.cpu import blocks, empty, parallel_map
@@ -133,11 +134,7 @@ class Query2Triple(QueryModel):
         return scores[:count].scatter_reduce(0, index, scores, "amax", include_self=False)
 
     def score(self, shape: Shape, ids: Tensor) -> Tensor:
-        if ids.dim() != 2 or ids.size(1) != shape.width or (ids < 0).any():
-            raise QueryError(
-                f"{shape.name} queries need ids [batch, {shape.width}] from 0 up, "
-                f"got {list(ids.shape)} from {int(ids.min()) if ids.numel() else 0}"
-            )
+        check_ids(shape, ids, self.num_nodes, self.predictor.num_relations)
         batcher, device, ids = _batcher(shape), self.tokens.device, ids.cpu().long()
 
         def run(span: slice) -> Tensor:

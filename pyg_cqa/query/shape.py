@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import count
@@ -120,6 +120,12 @@ class Shape:
 
     def __repr__(self) -> str:
         return f"Shape({self.name!r})"
+
+
+def as_shapes(shapes: Shape | str | Iterable[Shape | str]) -> list[Shape]:
+    """One or several shapes, names or spellings, as distinct shapes."""
+    listed = [shapes] if isinstance(shapes, Shape | str) else shapes
+    return list(dict.fromkeys(map(Shape.of, listed)))
 
 
 def column(node: Anchor | Projection) -> int:

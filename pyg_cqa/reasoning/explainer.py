@@ -118,9 +118,9 @@ class Explainer:
         if shares.max() < 1 and executor.run(node, frame)[0, entity] == 1:
             # Facts prove it through a candidate that the budget left untried.
             exact = BitsetExecutor(executor.facts.to("cpu"))
-            witness = exact.witness(node, frame.detached_on_cpu(), entity)
-            if witness is not None:
-                return witness
+            witnesses = exact.witnesses(node, frame.detached_on_cpu(), entity)[1]
+            if len(witnesses):
+                return int(witnesses[0])
         return int(shares.argmax() if shares.any() else domain.argmax())
 
     def _link(

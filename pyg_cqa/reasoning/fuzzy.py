@@ -1,7 +1,5 @@
 """The executor over fuzzy sets: dense ``[batch, entities]`` memberships in float32."""
 
-from functools import reduce
-
 import torch
 from torch import Tensor
 
@@ -66,16 +64,25 @@ class FuzzyExecutor(Executor[Tensor]):
         if edges := parallel_edges(node.body):
             return project_parallel(domain, edges, frame.ids, self.rows, self.facts)
         owner, candidate, complete = self.candidates(node, domain)
-        weight, out = domain[owner, candidate], self.nothing(len(domain))
+        out = self.nothing(len(domain))
+        if not complete.all():
+            # The budget must not cost the answers that facts alone give.
+            self.exact[frame.origin()[1][~complete]] = False
+            exact = BitsetExecutor(self.facts.to("cpu"), len(domain))
+            if any(isinstance(part, Not) for part in node.walk()):
+                pairs = torch.stack(exact.witnesses(node, frame.detached_on_cpu())).to(owner.device)
+                pairs = torch.cat([torch.stack([owner, candidate]), pairs], dim=1)
+                owner, candidate = pairs.unique(dim=1)
+            else:  # They score 1, whichever candidate gives them.
+                known = bitset.to_mask(exact.run(node, frame.detached_on_cpu()), out.size(1))
+                out.copy_(torch.from_numpy(known))
+        weight = domain[owner, candidate]
         for span, inner in frame.chunks(owner, candidate, _CHUNK_ENTRIES // self.rows.num_nodes):
             scores = self.run(node.body, inner) * weight[span, None]
             rows, count = owner[span].unique_consecutive(return_counts=True)
             best = torch.stack([part.amax(dim=0) for part in scores.split(count.tolist())])
             out[rows] = torch.maximum(out[rows], best)
-        if complete.all():
-            return out
-        self.exact[frame.origin()[1][~complete]] = False
-        return torch.maximum(out, self._proven(node, frame))
+        return out
 
     def candidates(self, node: Exists, domain: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The (row, entity) pairs to try, and whether they are all of each row's members."""
@@ -88,19 +95,10 @@ class FuzzyExecutor(Executor[Tensor]):
         owner, place = (domain.gather(1, best) > 0).nonzero(as_tuple=True)
         return owner, best[owner, place], (domain > 0).sum(dim=1) <= budget
 
-    def _proven(self, node: Exists, frame: Frame) -> Tensor:
-        """1 where facts alone give ``node`` a membership of 1, whichever candidate does it."""
-        if any(isinstance(part, Not) for part in node.walk()):
-            return torch.zeros((), device=self.rows.device)
-        exact = BitsetExecutor(self.facts.to("cpu"), len(frame.ids))
-        sets = exact.run(node, frame.detached_on_cpu())
-        mask = torch.from_numpy(bitset.to_mask(sets, self.rows.num_nodes))
-        return mask.to(self.rows.device, torch.float32)
-
 
 def _nesting(node: Exists) -> int:
     inner = (_nesting(part) for part in node.body.walk() if isinstance(part, Exists))
-    return 1 + reduce(max, inner, 0)
+    return 1 + max(inner, default=0)
 
 
 def _reusable(first: Tensor, *others: Tensor) -> Tensor | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph, directed_edges
-from pyg_cqa.errors import QueryError
+from pyg_cqa.data.query_set import check_ids
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
@@ -41,6 +41,7 @@ class FuzzyModel(QueryModel):
         settings: FuzzySettings | None = None,
     ) -> None:
         super().__init__()
+        predictor.require_size(kg.num_nodes, kg.num_edge_types)
         self.rows = PredictedRows(predictor, calibrator, settings or FuzzySettings())
         self.num_nodes = predictor.num_nodes
         self.facts = facts
@@ -58,9 +59,10 @@ class FuzzyModel(QueryModel):
         return self
 
     def with_facts(self, kg: KnowledgeGraph, facts: str) -> FuzzyModel:
-        """A model with other facts pinned, which shares this one's weights and cached rows."""
-        other = FuzzyModel(self.rows.predictor, self.rows.calibrator, kg, facts)
-        other.rows = self.rows
+        """A model with just these facts pinned. It shares the weights and, if it can, the cache."""
+        other = FuzzyModel(self.rows.predictor, self.rows.calibrator, kg, facts, self.settings)
+        if self.rows.blocked is None:
+            other.rows = self.rows
         return other.train(self.training)
 
     def pin(self, true: Tensor, false: Tensor) -> None:
@@ -79,10 +81,7 @@ class FuzzyModel(QueryModel):
 
         They are not when a cycle has more candidates than ``max_candidates``.
         """
-        if ids.dim() != 2 or ids.size(1) != shape.width:
-            raise QueryError(
-                f"{shape.name} needs ids [batch, {shape.width}], got {list(ids.shape)}"
-            )
+        check_ids(shape, ids, self.num_nodes, self.rows.predictor.num_relations)
         executor = self.executor(len(ids))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             scores = executor.run(shape.tree, Frame(ids.to(self.rows.device, torch.long)))

@@ -11,6 +11,7 @@ from pyg_cqa.errors import ModelError
 from pyg_cqa.kernels.cpu import blocks, empty, parallel_map
 from pyg_cqa.kernels.cut import cut_rows
 from pyg_cqa.kernels.projection import max_product
+from pyg_cqa.kernels.rank import refuse_nan
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
@@ -34,12 +35,7 @@ class PredictedRows(torch.nn.Module):
         self, predictor: LinkPredictor, calibrator: Calibrator, settings: FuzzySettings
     ) -> None:
         super().__init__()
-        sizes = [(part.num_nodes, part.num_relations) for part in (predictor, calibrator)]
-        if sizes[0] != sizes[1]:
-            raise ModelError(
-                f"the link predictor has (entities, edge types) = {sizes[0]} "
-                f"and the calibrator's graph has {sizes[1]}"
-            )
+        predictor.require_size(calibrator.num_nodes, calibrator.num_relations)
         self.predictor, self.calibrator, self.settings = predictor, calibrator, settings
         self.num_nodes = predictor.num_nodes
         self.blocked: SparseRows | None = None
@@ -177,9 +173,7 @@ class PredictedRows(torch.nn.Module):
         head, relation = key % self.num_nodes, key // self.num_nodes
         with torch.autocast(self.device.type, enabled=False):
             rows = self.calibrator(scores, head, relation)
-        # Cutting would turn NaN into 0. A row is normalised as a whole, so one entry tells.
-        if rows[:, 0].isnan().any():
-            raise ModelError("the model gave a NaN score; its weights may have diverged")
+        refuse_nan(rows[:, 0])  # A row is normalised as a whole, so one entry tells.
         if self.blocked is not None:
             rows = rows.clone() if rows.requires_grad else rows
             rows[self.blocked.to(self.device).gather(head, relation)] = 0

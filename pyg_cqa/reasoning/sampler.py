@@ -11,7 +11,7 @@ from pyg_cqa.data.knowledge_graph import SPLITS, KnowledgeGraph
 from pyg_cqa.data.query_set import QuerySet, QueryTable
 from pyg_cqa.errors import CQAError, DataError
 from pyg_cqa.kernels import bitset
-from pyg_cqa.query.shape import BENCHMARK_SHAPES, Shape
+from pyg_cqa.query.shape import BENCHMARK_SHAPES, Shape, as_shapes
 from pyg_cqa.reasoning.symbolic import SPLIT_FACTS, answer_table, chunked, split_bitsets
 from pyg_cqa.reasoning.walk import Walker
 
@@ -56,7 +56,7 @@ def sample_queries(
             "the number of queries and of hard answers must be 1 or more and the seed 0 or more, "
             f"got {num_queries}, {max_hard} and {seed}"
         )
-    wanted = dict.fromkeys(map(Shape.of, [shapes] if isinstance(shapes, str) else shapes))
+    wanted = as_shapes(shapes)
     if len(kg.splits[split]) == 0:
         return QuerySet()
     tables = []

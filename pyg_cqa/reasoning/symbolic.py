@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
-from pyg_cqa.data.query_set import QueryTable
+from pyg_cqa.data.query_set import QueryTable, check_ids
 from pyg_cqa.data.ragged import Ragged
 from pyg_cqa.errors import DataError, QueryError
 from pyg_cqa.kernels import bitset
@@ -62,22 +62,29 @@ class BitsetExecutor(Executor[np.ndarray]):
         return sets * witnesses.any(axis=1, keepdims=True)
 
     def condition(self, node: Exists, domain: np.ndarray, frame: Frame) -> np.ndarray:
-        self._charge(torch.from_numpy(bitset.sizes(domain)), frame)
-        owner, candidate = _members(domain).pairs()
         out = self.nothing(len(domain))
-        for span, inner in frame.chunks(owner, candidate, _CHUNK_BITS // self.num_nodes):
-            rows, first = np.unique(owner[span].numpy(), return_index=True)
-            out[rows] |= np.bitwise_or.reduceat(self.run(node.body, inner), first)
+        self._cover(node, domain, frame, out)
         return out
 
-    def witness(self, node: Exists, frame: Frame, entity: int) -> int | None:
-        """A candidate that puts ``entity`` into ``node``, for a frame of one row."""
-        owner, candidate = _members(self.run(node.domain, frame)).pairs()
+    def witnesses(
+        self, node: Exists, frame: Frame, entity: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """(row, candidate) pairs that between them give every member of ``node``, or ``entity``."""
+        covered = self.nothing(len(frame.ids))
+        if entity is not None:
+            covered = self.complement(self.singletons(torch.full((len(frame.ids),), entity)))
+        return self._cover(node, self.run(node.domain, frame), frame, covered)
+
+    def _cover(
+        self, node: Exists, domain: np.ndarray, frame: Frame, covered: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """Add the members of ``node`` to ``covered``; return the pairs that brought a new one."""
+        self._charge(torch.from_numpy(bitset.sizes(domain)), frame)
+        owner, candidate = _members(domain).pairs()
+        useful = np.zeros(len(owner), dtype=bool)
         for span, inner in frame.chunks(owner, candidate, _CHUNK_BITS // self.num_nodes):
-            found = bitset.to_mask(self.run(node.body, inner), self.num_nodes)[:, entity]
-            if found.any():
-                return int(candidate[span][int(found.argmax())])
-        return None
+            useful[span] = bitset.cover(self.run(node.body, inner), owner[span].numpy(), covered)
+        return owner[torch.from_numpy(useful)], candidate[torch.from_numpy(useful)]
 
     def _charge(self, bindings: Tensor, frame: Frame) -> None:
         self.bindings.index_add_(0, frame.origin()[1], bindings.double())
@@ -100,7 +107,8 @@ class SymbolicEngine:
 
     def bitsets(self, shape: Shape, ids: Tensor) -> np.ndarray:
         """The answers of ``ids`` ``[batch, shape.width]``, 64 entities to a word."""
-        return BitsetExecutor(self.facts, len(ids)).run(shape.tree, Frame(ids.cpu()))
+        check_ids(shape, ids, self.facts.num_nodes)
+        return BitsetExecutor(self.facts, len(ids)).run(shape.tree, Frame(ids.cpu().long()))
 
     def mask(self, shape: Shape, ids: Tensor) -> Tensor:
         """The answers as booleans, ``[batch, entities]``."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from rich.cells import cell_len
 
+from pyg_cqa.errors import QueryError
 from pyg_cqa.results.explanation import Explanation
 from pyg_cqa.text import format_score, printable
 
@@ -37,11 +38,16 @@ class Answer:
     known: bool
     label: str
     exact: bool
-    _explain: Callable[[str], Explanation] = field(repr=False, compare=False)
+    _explain: Callable[[str], Explanation] | None = field(default=None, repr=False, compare=False)
 
     def explain(self) -> Explanation:
         """The links behind the score."""
+        if self._explain is None:
+            raise QueryError("a copied answer has no model; use reasoner.explain(query, entity)")
         return self._explain(self.entity)
+
+    def __reduce__(self) -> tuple[type[Answer], tuple[Any, ...]]:
+        return Answer, tuple(self.to_dict().values())  # Without the model behind it.
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, as JSON values."""

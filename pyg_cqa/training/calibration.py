@@ -15,7 +15,7 @@ from pyg_cqa.kernels.cpu import single_threaded
 from pyg_cqa.nn.posterior import PosteriorCalibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.training.held_out_sample import HeldOutSample, sample_held_out
-from pyg_cqa.training.loop import History, seeded, train
+from pyg_cqa.training.loop import History, schedule, seeded, train
 
 _HANDFUL = 50
 
@@ -84,12 +84,17 @@ def fit_sample(
         index = edges[torch.randint(len(edges), (size,))] if len(edges) > size else edges
         return index, sample.weight[index] * (scale * len(edges) / max(1, len(index)))
 
+    with torch.no_grad():
+        # The overall rate is set freely, so that the prior bears only on what departs from it.
+        index, weight = draw(negative, 2**16)
+        if len(index) and len(positive):
+            calibrator.log_rate -= (sample.logits(calibrator, index) + weight.log()).logsumexp(0)
+
     def run_epoch() -> Iterator[Tensor]:
         started = time.monotonic()
         for step in range(steps):
             done = max((step + 0.5) / steps, (time.monotonic() - started) / max(time_limit, 1e-9))
-            rate = max(0.0, min(done / 0.1, (1 - done) / 0.9))
-            optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
+            optimizer.param_groups[0]["lr"] = settings.learning_rate * schedule(done, 0.1)
             drawn = draw(positive, settings.batch_size), draw(negative, 4 * settings.batch_size)
             index, weight = map(torch.cat, zip(*drawn, strict=True))
             logits, labels = sample.logits(calibrator, index), sample.label[index].float()

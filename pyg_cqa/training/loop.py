@@ -120,3 +120,8 @@ def frozen(module: torch.nn.Module) -> Iterator[None]:
     finally:
         for parameter in trained:
             parameter.requires_grad_(True)
+
+
+def schedule(progress: float, warmup: float) -> float:
+    """The share of the peak learning rate at ``progress`` from 0 to 1."""
+    return progress / warmup if progress < warmup else max(0.0, (1 - progress) / (1 - warmup))

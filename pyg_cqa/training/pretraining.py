@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
-from pyg_cqa.errors import DataError, ModelError
+from pyg_cqa.errors import DataError
 from pyg_cqa.kernels.cpu import single_threaded
 from pyg_cqa.metrics.link_prediction import link_validator
 from pyg_cqa.nn.predictors.base import Factorization
@@ -30,11 +30,7 @@ def pretrain(
     """
     if len(kg.splits["train"]) == 0:
         raise DataError("the graph has no training facts")
-    if (model.num_nodes, model.num_relations) != (kg.num_nodes, kg.num_edge_types):
-        raise ModelError(
-            f"the model has {model.num_nodes} entities and {model.num_relations} relations; build "
-            f"it with kg.num_nodes ({kg.num_nodes}) and kg.num_edge_types ({kg.num_edge_types})"
-        )
+    model.require_size(kg.num_nodes, kg.num_edge_types)
     objective = PretrainingObjective(model, kg, settings)
     step = _adagrad(model, settings)
 

@@ -17,7 +17,7 @@ from pyg_cqa.errors import CQAError, DataError
 from pyg_cqa.metrics.evaluation import evaluate
 from pyg_cqa.nn.cpu_layers import dropout_seed
 from pyg_cqa.nn.query2triple import Query2Triple
-from pyg_cqa.training.loop import History, seeded, train
+from pyg_cqa.training.loop import History, schedule, seeded, train
 from pyg_cqa.training.shards import sharded_backward
 
 # A CPU thread takes at most this many queries at a time, so that its tensors stay small.
@@ -155,11 +155,6 @@ def _trainable(queries: QuerySet, num_nodes: int) -> QuerySet:
             "draw some with training_queries"
         )
     return usable
-
-
-def schedule(progress: float, warmup: float) -> float:
-    """The share of the peak learning rate at ``progress`` from 0 to 1."""
-    return progress / warmup if progress < warmup else max(0.0, (1 - progress) / (1 - warmup))
 
 
 def train_q2t(

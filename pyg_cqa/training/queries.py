@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_set import QuerySet
-from pyg_cqa.query.shape import NEGATION_SHAPES, Shape
+from pyg_cqa.query.shape import NEGATION_SHAPES, Shape, as_shapes
 from pyg_cqa.reasoning.sampler import sample_queries
 
 TRAINING_SHAPES = ("1p", "2p", "3p", "2i", "3i", *NEGATION_SHAPES)
@@ -24,7 +24,7 @@ def training_queries(
     count = max(1, len(kg.adjacency("train").key)) if num_queries is None else num_queries
     return QuerySet(
         table
-        for shape in map(Shape.of, shapes)
+        for shape in as_shapes(shapes)
         for size in [max(1, count // 10) if shape.has_negation else count]
         for table in sample_queries(kg, "train", [shape], size, seed=seed).values()
     )

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.knowledge_graph import KNOWN_FACTS, KnowledgeGraph
 from pyg_cqa.errors import CQAError
+from pyg_cqa.nn.ckgc import check_alpha
 from pyg_cqa.reasoning.settings import FuzzySettings
 from pyg_cqa.training.adaptation import Adaptation
 from pyg_cqa.training.calibration import Calibration
@@ -15,6 +16,7 @@ from pyg_cqa.training.queries import TRAINING_SHAPES
 
 METHODS = ("posterior", "ckgc", "q2t")
 PRESETS = ("quick", "paper")
+FAMILIES = ("ComplEx", "DistMult", "CP", "SimplE", "TuckER")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Recipe:
     q2t: Q2TTraining = field(default_factory=Q2TTraining)
     q2t_shapes: tuple[str, ...] = TRAINING_SHAPES
     num_queries: int | None = None
+
+    def __post_init__(self) -> None:
+        check_alpha(self.alpha)
+        if self.facts not in KNOWN_FACTS:
+            raise CQAError(f"unknown facts {self.facts!r}; use one of {', '.join(KNOWN_FACTS)}")
 
 
 @dataclass(frozen=True)
@@ -98,6 +105,14 @@ _QUICK_Q2T = Q2TTraining(
 _SMALL_ENTITIES = 512
 
 
+def family_name(text: str) -> str:
+    """The class name of a trainable link predictor, given in any letter case."""
+    for name in FAMILIES:
+        if name.lower() == str(text).lower():
+            return name
+    raise CQAError(f"unknown link predictor {text!r}; use one of {', '.join(FAMILIES)}")
+
+
 def preset_recipe(
     kg: KnowledgeGraph,
     method: str = "posterior",
@@ -110,6 +125,7 @@ def preset_recipe(
     for kind, value, choices in ("method", method, METHODS), ("preset", preset, PRESETS):
         if value not in choices:
             raise CQAError(f"unknown {kind} {value!r}; use one of {', '.join(choices)}")
+    family = family_name(family)
     recipe = _paper(kg, method, family) if preset == "paper" else _quick(kg, family, cuda)
     if method == "posterior":
         small = kg.num_nodes <= _SMALL_ENTITIES

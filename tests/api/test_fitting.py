@@ -49,6 +49,7 @@ def test_one_file_is_stored_whole_though_part_was_held_out(world):
         [("hub", "has", f"leaf{i}") for i in range(10)],
         [("hub", "has", "leaf0"), ("leaf0", "near", "b"), ("b", "near", "hub")],
         [("hub", "has", "hub")],
+        [("hub", "has", "b"), ("c", "r", "d"), ("e", "s", "f")],
     ],
 )
 def test_tiny_graphs_work_and_say_so(facts, method):
@@ -95,6 +96,8 @@ def test_a_given_predictor_is_copied_and_must_not_have_seen_the_held_out_facts(f
         ({"adapt": False}, "adapt does not apply"),
         ({"device": "tpu"}, "no device 'tpu'"),
         ({"rank": 0}, "rank must be"),
+        ({"seed": None}, "seed must be"),
+        ({"method": "ckgc", "alpha": 2}, "alpha must be"),
         ({"logic": "min"}, "unknown logic"),
     ],
 )
@@ -108,3 +111,12 @@ def test_paper_settings_follow_the_dataset():
     ckgc, q2t = preset_recipe(nell, "ckgc", "paper"), preset_recipe(fb15k, "q2t", "paper")
     assert (ckgc.rank, ckgc.fuzzy.threshold, ckgc.pretraining[0].discount) == (2000, 1e-5, True)
     assert (q2t.rank, q2t.q2t.label_smoothing, q2t.encoder["heads"]) == (1000, 0.4, 16)
+
+
+def test_stored_training_queries_are_not_used_when_they_hold_the_held_out_facts(world, tmp_path):
+    kg = world.with_splits(valid=world.triples("none"))
+    cqa.io.write_betae(tmp_path, kg, {"train": cqa.sample_queries(kg, "train", "1p")})
+    by_path, by_graph = (
+        cqa.fit(x, "ckgc", preset=small_recipe(kg, "ckgc")) for x in (tmp_path, kg)
+    )
+    assert torch.equal(by_path.model.rows.calibrator.w, by_graph.model.rows.calibrator.w)

@@ -1,10 +1,12 @@
 import copy
+import pickle
 
 import pytest
 import torch
 
 import pyg_cqa as cqa
 from pyg_cqa import Anchor
+from tests.models import table_model
 
 METHODS = ["posterior", "ckgc", "q2t"]
 QUERY = '?u where won(?p, "Turing Award") and not field(?p, "Deep Learning") and works_at(?p, ?u)'
@@ -130,3 +132,31 @@ def test_precomputing_changes_no_answer(fitted):
     before = reasoner.ask(QUERY, k=50)
     assert reasoner.precompute() > 0
     assert scores(reasoner.ask(QUERY, k=50)) == pytest.approx(scores(before), rel=1e-4)
+
+
+def test_evaluation_refuses_another_split_s_queries_and_ignores_edits(fitted, world):
+    reasoner, queries = copy.deepcopy(fitted("ckgc")), cqa.sample_queries(world, "valid", "1p")
+    with pytest.raises(cqa.DataError, match="not test queries"):
+        reasoner.evaluate(world, queries=queries)
+    before = reasoner.evaluate(world, "valid", queries=queries)
+    reasoner.retract_facts(named(world, "valid"))
+    after = reasoner.evaluate(world, "valid", queries=queries)
+    assert after.shapes == before.shapes and "retracted" in str(after)
+
+
+def test_numbers_are_names_and_an_answer_outlives_neither_edits_nor_pickling():
+    kg = cqa.KnowledgeGraph.from_triples([(2, "knows", 10), (10, "knows", 1), (0, "knows", 0)])
+    reasoner = cqa.Reasoner(kg, table_model(kg, torch.zeros(2, 4, 4)))
+    stale = reasoner.ask("?x where knows(2, ?x)")
+    reasoner.add_facts([(2, "knows", 1)])
+    assert scores(reasoner.ask("?x where knows(2, ?x)", candidates=[1, 2])) == {"1": 1, "2": 0}
+    assert reasoner.explain("?x where knows(2, ?x)", stale[0]).entity == "10"
+    with pytest.raises(cqa.QueryError, match="ask again"):
+        stale[0].explain()
+    assert pickle.loads(blob := pickle.dumps(stale)) == stale and b"Reasoner" not in blob
+
+
+def test_parts_are_wrapped_with_their_own_graph(fitted, world):
+    merged = world.with_splits(train=world.triples("train+valid"))
+    with pytest.raises(cqa.ModelError, match="not the one that the calibrator was built on"):
+        cqa.Reasoner(merged, fitted("posterior").model)

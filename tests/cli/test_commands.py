@@ -51,6 +51,9 @@ def test_from_triples_to_the_table_and_an_answer(run, data, world, tmp_path):
     assert report["avg_p"] == report["shapes"]["2p"]
     assert report["avg_p"].keys() == {"mrr", "hits@1", "hits@3", "hits@10"}
     assert 0.2 < report["avg_n"]["mrr"] <= 1
+    assert "the 4p queries were drawn" in run(
+        "evaluate", model, bench, "--shapes", "2p,4p", "-n", 5
+    )
     assert "known facts: none" in run("evaluate", model, data, "--facts", "none", "-n", 5)
 
     query = "?c where field(?p, Genetics) and lives_in(?p, ?c)"

@@ -159,7 +159,7 @@ def test_bad_input():
     model = make()
     with pytest.raises(QueryError, match="AddRelationNodes"):
         model(QueryData.from_query(Anchor(0).follow(0)))
-    for ids, message in ([20, 0], "entity id 20"), ([0, 6], "relation id 6"), ([-1, 0], "from -1"):
+    for ids, message in ([20, 0], "entity id 20"), ([0, 6], "edge type 6"), ([-1, 0], "id -1"):
         with pytest.raises(QueryError, match=message):
             model.score(Shape.of("1p"), torch.tensor([ids]))
     with pytest.raises(ModelError, match="from_pyg_model"):

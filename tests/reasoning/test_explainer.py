@@ -47,7 +47,8 @@ def test_bindings_make_the_formula_s_atoms(formula, facts, scores, budget):
     atoms = [formula] if formula[0] == "atom" else formula[1:]
     expected = {(value.get(h, h), r, value.get(t, t)) for _, r, h, t in atoms}
     assert {(link.head, link.relation, link.tail) for link in why.links} == expected
-    assert set(why.bindings) == f.variables_of(formula) - {"?x"}
+    assert set(value) == f.variables_of(formula)
+    assert why.bindings.get("?x", answer.entity) == answer.entity
     assert why.score == pytest.approx(answer.score, abs=1e-5)
 
 

@@ -1,5 +1,6 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyg_cqa import ModelError, sample_queries
+from pyg_cqa import ModelError, QueryError, sample_queries
 from pyg_cqa.nn import CKGCCalibrator, ComplEx
 from pyg_cqa.query import Shape, split
 from pyg_cqa.reasoning import FuzzyModel, FuzzySettings
@@ -145,3 +146,25 @@ def test_a_nan_weight_is_an_error_and_not_a_cut_entry():
     model.rows.predictor.entity.data[5, 0] = torch.nan
     with pytest.raises(ModelError, match="NaN"):
         model.score(Shape.of("2p"), torch.tensor([[0, 1, 2]]))
+
+
+@settings(max_examples=80)
+@given(f.formulas(depth=1), f.graphs())
+def test_the_budget_never_costs_a_known_answer_its_score_or_its_explanation(formula, facts):
+    keys = product(f.ENTITIES, f.RELATIONS, (False, True), f.ENTITIES)
+    reasoner, _ = formula_reasoner(facts, dict.fromkeys(keys, 0.0), max_candidates=1)
+    for answer in reasoner.ask(f.as_text(formula)):
+        assert answer.score == answer.known == answer.explain().score
+
+
+def test_ids_out_of_range_are_refused():
+    model = ckgc(random_graph(0, 8))
+    for ids, message in (
+        ([[11, 0]], "entity id 11"),
+        ([[-1, 0]], "entity id -1"),
+        ([[0, 6]], "type 6"),
+    ):
+        with pytest.raises(QueryError, match=message):
+            model.score(Shape.of("1p"), torch.tensor(ids))
+    with pytest.raises(ModelError, match="the graph has 9"):
+        model.with_facts(random_graph(0, 9), "train")

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_cqa.errors import ModelError
 from pyg_cqa.kernels.cpu import inner_products
 
-F = TypeVar("F", bound="Factorization")
+F = TypeVar("F", bound="LinkPredictor")
 
 
 class LinkPredictor(torch.nn.Module, ABC):
@@ -53,6 +53,14 @@ class LinkPredictor(torch.nn.Module, ABC):
     def forward(self, head: Tensor, relation: Tensor) -> Tensor:
         """Scores ``[batch, num_nodes]`` for head and relation *ids* ``[batch]``."""
         return self.score(self.entity[head], self.relation[relation])
+
+    def require_size(self, num_nodes: int, num_edge_types: int) -> None:
+        """Refuse to serve a graph of another size."""
+        if (self.num_nodes, self.num_relations) != (num_nodes, num_edge_types):
+            raise ModelError(
+                f"the link predictor has {self.num_nodes} entities and {self.num_relations} edge "
+                f"types, and the graph has {num_nodes} and {num_edge_types}, inverses included"
+            )
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in self.config().items())
@@ -98,7 +106,7 @@ class Factorization(LinkPredictor):
     @classmethod
     def with_inverses(cls, relation: Tensor) -> Tensor:
         """A table over edge types, from that of a model trained without inverse relations."""
-        return torch.stack([relation, cls.inverse(relation)], dim=1).flatten(0, 1)
+        return interleave(relation, cls.inverse(relation))
 
     @property
     def tails(self) -> Tensor:
@@ -134,7 +142,7 @@ def init_normal(weight: Tensor, std: float) -> None:
         torch.nn.init.normal_(weight, std=std)
 
 
-def from_tables(kind: type[F], entity: Tensor, relation: Tensor) -> F:
+def from_tables(kind: type[Factorization], entity: Tensor, relation: Tensor) -> Factorization:
     """A factorization with copies of these embeddings. No random number is drawn."""
     rank = entity.size(1) // kind.widths[0]
     if (entity.size(1), relation.size(1)) != (kind.widths[0] * rank, kind.widths[1] * rank):
@@ -142,9 +150,19 @@ def from_tables(kind: type[F], entity: Tensor, relation: Tensor) -> F:
             f"entity and relation vectors of lengths {entity.size(1)} and {relation.size(1)} "
             f"are not those of a {kind.__name__}"
         )
+    return with_weights(kind, entity, relation, rank)
+
+
+def with_weights(kind: type[F], entity: Tensor, relation: Tensor, *args: Any) -> F:
+    """``kind(entities, edge types, *args)``, holding copies of these tables."""
     with torch.device("meta"):
-        model = kind(len(entity), len(relation), rank)
+        model = kind(len(entity), len(relation), *args)
     tables = {"entity": entity, "relation": relation}
     copies = {name: table.detach().float().contiguous().clone() for name, table in tables.items()}
     model.load_state_dict(copies, assign=True)
     return model
+
+
+def interleave(forward: Tensor, backward: Tensor) -> Tensor:
+    """A table over edge types, from each relation's vectors for its two directions."""
+    return torch.stack([forward, backward], dim=1).flatten(0, 1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pyg_cqa.errors import ModelError
-from pyg_cqa.nn.predictors.base import LinkPredictor, from_tables
+from pyg_cqa.nn.predictors.base import LinkPredictor, from_tables, interleave, with_weights
 from pyg_cqa.nn.predictors.complex import ComplEx, complex_product
 from pyg_cqa.nn.predictors.distmult import DistMult
 
@@ -107,30 +107,18 @@ def from_pyg_model(model: torch.nn.Module, *, inverses: bool = False) -> LinkPre
         )
 
     def edge_types(forward: Tensor, backward: Tensor) -> Tensor:
-        return forward if inverses else torch.stack([forward, backward], dim=1).flatten(0, 1)
+        return forward if inverses else interleave(forward, backward)
 
     if isinstance(source, kge.DistMult):
         return from_tables(DistMult, entity, edge_types(relation, DistMult.inverse(relation)))
     if isinstance(source, kge.TransE):
         entity = normalize(entity, p=source.p_norm, dim=-1)
-        return _filled(TransE, entity, edge_types(relation, -relation), source, "p_norm")
+        relation = edge_types(relation, -relation)
+        return with_weights(TransE, entity, relation, source.hidden_channels, float(source.p_norm))
     entity = torch.cat([entity, source.node_emb_im.weight], dim=1)
     if isinstance(source, kge.ComplEx):
         relation = torch.cat([relation, source.rel_emb_im.weight], dim=1)
         return from_tables(ComplEx, entity, edge_types(relation, ComplEx.inverse(relation)))
     rotation = torch.cat([relation.cos(), relation.sin()], dim=1)
-    return _filled(
-        RotatE, entity, edge_types(rotation, ComplEx.inverse(rotation)), source, "margin"
-    )
-
-
-def _filled(
-    kind: type[TransE | RotatE], entity: Tensor, relation: Tensor, source: Any, option: str
-) -> Translation:
-    with torch.device("meta"):  # No random number is drawn.
-        model = kind(
-            len(entity), len(relation), source.hidden_channels, float(getattr(source, option))
-        )
-    tables = {"entity": entity.float().clone(), "relation": relation.float().clone()}
-    model.load_state_dict(tables, assign=True)
-    return model
+    rotation = edge_types(rotation, ComplEx.inverse(rotation))
+    return with_weights(RotatE, entity, rotation, source.hidden_channels, float(source.margin))
