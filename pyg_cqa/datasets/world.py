@@ -39,8 +39,8 @@ def generate_world(num_people: int = 400, seed: int = 0) -> KnowledgeGraph:
     """Invented people in labs, with fields, awards, universities, cities and countries.
 
     A lab has one field and one university, and its members mostly share them, work with each
-    other and live nearby. Awards go by field. So a hidden fact can usually be inferred. 5% of the
-    facts are in the valid split and 8% in the test split.
+    other and live nearby. Awards go by field. So a hidden fact can usually be inferred. The valid and
+    the test split each have 6% of the facts.
     """
     rng = random.Random(seed)
     names = [" ".join(pair) for pair in product(_FIRST_NAMES.split(), _LAST_NAMES.split())]
@@ -78,4 +78,4 @@ def generate_world(num_people: int = 400, seed: int = 0) -> KnowledgeGraph:
             for colleague in {mostly(rng.choice(lab), people, 0.92) for _ in range(3)} - {person}:
                 facts += [(person, "works_with", colleague), (colleague, "works_with", person)]
     kg = KnowledgeGraph.from_triples(facts)
-    return kg.hold_out(0.08, into="test", seed=seed).hold_out(0.055, seed=seed + 1)
+    return kg.hold_out(0.06, into="test", seed=seed).hold_out(0.06 / 0.94, seed=seed + 1)

@@ -17,7 +17,8 @@ from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.training.held_out_sample import HeldOutSample, sample_held_out
 from pyg_cqa.training.loop import History, schedule, seeded, train
 
-_HANDFUL = 50
+# A sample of about this many held-out edges, or fewer, is trusted less than its size says.
+_FEW_EDGES = 2000
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class Calibration:
         steps: Optimiser steps; by default more for more held-out edges.
         batch_size: Held-out edges a step; four times as many others are drawn beside them.
         learning_rate: Adam's, at its peak.
-        prior: The precision of a Gaussian prior on the weights. It weighs the same against few
-            edges as against many, so with few the calibrator stays near where it starts.
+        prior: The precision of a Gaussian prior on the weights. It grows as the held-out edges
+            get fewer, so that a handful leave the calibrator near where it starts.
     """
 
     steps: int | None = None
@@ -42,7 +43,7 @@ def fit_posterior(
     predictor: LinkPredictor,
     calibrator: PosteriorCalibrator,
     kg: KnowledgeGraph,
-    settings: Calibration = Calibration(),
+    settings: Calibration = Calibration(),  # noqa: B008
     *,
     seed: int = 0,
     time_limit: float | None = None,
@@ -53,58 +54,73 @@ def fit_posterior(
     """
     if len(kg.splits["valid"]) == 0:
         raise DataError("the graph has no valid split to calibrate on; use kg.hold_out()")
+    predictor.require_size(kg.num_nodes, kg.num_edge_types)
+    started, limit = time.monotonic(), math.inf if time_limit is None else time_limit
     with seeded(seed, predictor.entity.device):
-        started, limit = time.monotonic(), math.inf if time_limit is None else time_limit
         sample = sample_held_out(predictor, calibrator, kg.adjacency("valid"), started + limit / 2)
+        left = max(limit / 4, started + limit - time.monotonic(), 1e-9)
         with single_threaded():
-            return fit_sample(
-                calibrator, sample, settings, max(limit / 4, started + limit - time.monotonic())
-            )
+            return _fit(calibrator, sample, settings, left)
 
 
-def fit_sample(
-    calibrator: PosteriorCalibrator,
-    sample: HeldOutSample,
-    settings: Calibration,
-    time_limit: float = math.inf,
+class _Edges:
+    """Draws minibatches of some edges of a sample, weighted so that each stands for them all."""
+
+    def __init__(self, sample: HeldOutSample, index: Tensor) -> None:
+        self.index, self.weight = index, sample.weight[index]
+        self.favor(self.weight)
+
+    def favor(self, appeal: Tensor) -> None:
+        self.chance = 0.7 * appeal / appeal.sum() + 0.3 / max(1, len(appeal))
+        self.running_total = self.chance.double().cumsum(0)
+
+    def draw(self, size: int) -> tuple[Tensor, Tensor]:
+        if len(self.index) <= size:
+            return self.index, self.weight
+        points = (torch.arange(size) + torch.rand(size, dtype=torch.float64)) / size
+        place = torch.searchsorted(self.running_total, points.to(self.index.device))
+        place.clamp_(max=len(self.index) - 1)
+        return self.index[place], self.weight[place] / (size * self.chance[place])
+
+
+def _fit(
+    calibrator: PosteriorCalibrator, sample: HeldOutSample, settings: Calibration, time_limit: float
 ) -> History:
-    """The maximum a posteriori weights for a sample of edges."""
-    positive, negative = sample.label.nonzero()[:, 0], (~sample.label).nonzero()[:, 0]
-    steps = settings.steps or min(1500, 100 + 7 * round(len(positive) ** 0.5))
+    held_out, others = (_Edges(sample, m.nonzero()[:, 0]) for m in (sample.label, ~sample.label))
+    count, total = max(1, len(held_out.index)), held_out.weight.sum().clamp(min=1)
+    steps = settings.steps or min(1500, 100 + 7 * round(count**0.5))
     calibrator.row.standardize(sample.row_features)
     calibrator.column.standardize(sample.column_features)
-    optimizer = torch.optim.Adam(calibrator.parameters(), settings.learning_rate, fused=True)
-    # Per held-out edge, as the loss is. A mere handful is unlike the rest, so it is trusted less.
-    count = max(1, len(positive))
-    optimizer.param_groups[0]["weight_decay"] = settings.prior * (1 + _HANDFUL / count) / count
-    scale = 1 / sample.weight[positive].sum().clamp(min=1)
+    decay = settings.prior * (1 + _FEW_EDGES / count) / count  # Per held-out edge, as the loss is.
+    optimizer = torch.optim.Adam(calibrator.parameters(), weight_decay=decay, fused=True)
 
-    def draw(edges: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        """Some of the edges, with weights that make them stand for all."""
-        index = edges[torch.randint(len(edges), (size,))] if len(edges) > size else edges
-        return index, sample.weight[index] * (scale * len(edges) / max(1, len(index)))
-
-    with torch.no_grad():
-        # The overall rate is set freely, so that the prior bears only on what departs from it.
-        index, weight = draw(negative, 2**16)
-        if len(index) and len(positive):
-            calibrator.log_rate -= (sample.logits(calibrator, index) + weight.log()).logsumexp(0)
+    @torch.no_grad()
+    def refocus() -> Tensor:
+        """Most other edges are plainly false, so favour those that now pass for true."""
+        logits = [sample.logits(calibrator, part) for part in others.index.split(2**14)]
+        expected = torch.cat(logits).sigmoid() * others.weight + 1e-30
+        others.favor(expected)
+        return expected.sum()
 
     def run_epoch() -> Iterator[Tensor]:
         started = time.monotonic()
         for step in range(steps):
-            done = max((step + 0.5) / steps, (time.monotonic() - started) / max(time_limit, 1e-9))
+            if step in (steps // 5, steps // 2):
+                refocus()
+            done = max((step + 0.5) / steps, (time.monotonic() - started) / time_limit)
             optimizer.param_groups[0]["lr"] = settings.learning_rate * schedule(done, 0.1)
-            drawn = draw(positive, settings.batch_size), draw(negative, 4 * settings.batch_size)
+            drawn = held_out.draw(settings.batch_size), others.draw(4 * settings.batch_size)
             index, weight = map(torch.cat, zip(*drawn, strict=True))
             logits, labels = sample.logits(calibrator, index), sample.label[index].float()
-            loss = binary_cross_entropy_with_logits(logits, labels, weight, reduction="sum")
+            loss = binary_cross_entropy_with_logits(logits, labels, weight / total, reduction="sum")
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(calibrator.parameters(), 5.0)
             optimizer.step()
             yield loss
 
+    if len(others.index):  # The overall rate is set freely; the prior bears on the rest.
+        calibrator.log_rate += (total / refocus()).log()
     return train(
         calibrator,
         run_epoch,

@@ -126,10 +126,11 @@ def sample_held_out(
 
 
 def _sample_rows(calibrator: PosteriorCalibrator, held_out: SparseRows) -> tuple[Tensor, Tensor]:
-    """Keys and weights: rows with a held-out edge, and about as many plausible ones without."""
+    """Keys and weights: rows with a held-out edge, and as many plausible ones without, or more."""
     n, types = calibrator.num_nodes, calibrator.num_relations
     limit = max(_MIN_ROWS, min(_MAX_ROWS, _MAX_ENTRIES // n))
     share = min(1.0, limit / max(1, len(held_out.key)))
+    spare = min(_MAX_ROWS / 2, _MAX_ENTRIES / 8 / n)  # Where rows are cheap, more are drawn.
     entities, keys, weights = torch.arange(n), [], []
     bounds = torch.searchsorted(held_out.key, torch.arange(types + 1) * n).tolist()
     for r in range(types):
@@ -138,7 +139,7 @@ def _sample_rows(calibrator: PosteriorCalibrator, held_out: SparseRows) -> tuple
         appeal = (1 - features[HAS_NONE]) * (features[LOG_COUNT] / 2).exp()
         appeal += 0.5 * features[MEAN_AFFINITY].exp() + 0.002
         appeal[heads] = 0
-        wanted = max(share * len(heads), _MIN_ROWS / types)
+        wanted = max(share * len(heads), spare / types, 2)
         chance = (appeal * wanted / appeal.sum().clamp(min=1e-9)).clamp_(max=1)
         chance[heads] = share
         kept = (torch.rand(n) < chance).nonzero()[:, 0]
