@@ -1,5 +1,6 @@
 """``fit``: from a graph to a reasoner, as a thin recipe over the parts."""
 
+import hashlib
 import logging
 import math
 import time
@@ -7,6 +8,7 @@ import warnings
 from dataclasses import replace
 from numbers import Integral, Real
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import CQAError, CQAWarning, DataError
 from pyg_cqa.metrics.link_prediction import link_validator
 from pyg_cqa.nn.predictors.base import LinkPredictor
+from pyg_cqa.training.checkpoints import checkpointing
 from pyg_cqa.training.loop import seeded
 from pyg_cqa.training.recipes import Recipe, family_name, preset_recipe
 
@@ -47,6 +50,7 @@ def fit(
     time_limit: float | None = None,
     seed: int = 0,
     device: torch.device | str | None = None,
+    checkpoints: str | PathLike[str] | None = None,
 ) -> Reasoner:
     """Train a link predictor and a query method on a graph. Test facts are never looked at.
 
@@ -67,6 +71,7 @@ def fit(
         time_limit: Seconds to stop training at, roughly. Results then depend on the machine.
         seed: The same seed gives the same model.
         device: By default CUDA if there is one.
+        checkpoints: A folder in which training saves itself. The same call resumes from it.
     """
     started = time.monotonic()
     family = family_name(family)
@@ -103,19 +108,22 @@ def fit(
     )
     limit = math.inf if time_limit is None else time_limit
     report: dict[str, Any] = {"method": method, "seed": seed}
+    with torch.inference_mode(False):
+        adopted = None if predictor is None else adopt_predictor(predictor, kg, method).to(device)
+    store = None if checkpoints is None else Path(checkpoints).expanduser()
+    identity = _identity(kg, folder, adopted, method, recipe, seed, device) if store else ""
     with (
         seeded(seed, device),
         torch.inference_mode(False),
+        checkpointing(store, identity),
         torch.autocast(device.type, enabled=False),
     ):
-        if predictor is None:
+        if adopted is None:
             deadline = started + _PRETRAINING_SHARE[method] * limit
-            predictor, report["pretraining"] = train_predictor(kg, recipe, seed, device, deadline)
-        else:
-            predictor = adopt_predictor(predictor, kg, method).to(device)
-        job = Job(kg, folder, predictor.requires_grad_(False), recipe, seed, started + limit)
+            adopted, report["pretraining"] = train_predictor(kg, recipe, seed, device, deadline)
+        job = Job(kg, folder, adopted.requires_grad_(False), recipe, seed, started + limit)
         reasoner = Reasoner(kg, FIT_METHOD[method](job), method)
-        report |= _summary(kg, predictor, pretrained)
+        report |= _summary(kg, adopted, pretrained)
     reasoner.report = report | {"seconds": time.monotonic() - started}
     logger.info("%s", reasoner.summary())
     if reasoner.report["too_small"]:
@@ -138,6 +146,18 @@ def _summary(kg: KnowledgeGraph, predictor: LinkPredictor, pretrained: bool) -> 
         "held_out": validator() if validator else None,
         "too_small": facts < _MIN_FACTS or (held_out < _MIN_HELD_OUT and not pretrained),
     }
+
+
+def _identity(
+    kg: KnowledgeGraph, folder: Path | None, predictor: LinkPredictor | None, *settings: object
+) -> str:
+    """A digest of everything that decides the training runs."""
+    digest = hashlib.sha256(repr((kg, predictor, settings)).encode())
+    for tensor in *kg.splits.values(), *(predictor.parameters() if predictor else ()):
+        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    for file in sorted(folder.glob("train-*.pkl")) if folder else ():
+        digest.update(repr((file.name, file.stat().st_size, file.stat().st_mtime_ns)).encode())
+    return digest.hexdigest()
 
 
 def _given(**options: Any) -> dict[str, Any]:

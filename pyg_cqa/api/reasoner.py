@@ -17,6 +17,7 @@ from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_set import QuerySet
 from pyg_cqa.errors import CQAError, ModelError, QueryError
 from pyg_cqa.io.model_folder import MANIFEST, read_model, write_model
+from pyg_cqa.kernels.cpu import fork_safe
 from pyg_cqa.kernels.rank import best_columns, refuse_nan
 from pyg_cqa.metrics.report import Report
 from pyg_cqa.nn.query_model import QueryModel
@@ -81,6 +82,7 @@ class Reasoner:
         candidates: Iterable[str] | None = None,
     ) -> list[Answers]: ...
     @torch.no_grad()
+    @fork_safe()
     def ask(
         self,
         query: str | Query | Iterable[str | Query],
@@ -150,6 +152,7 @@ class Reasoner:
         self.kg = self.kg.with_labels(entities, relations)
         self._fitted_on = self._fitted_on.with_labels(entities, relations)
 
+    @fork_safe()
     def evaluate(
         self,
         data: Data,
@@ -239,6 +242,7 @@ class Reasoner:
     def _entity(self, name: object) -> int:
         return self.kg.entities.find(name.entity if isinstance(name, Answer) else name)
 
+    @fork_safe()
     def _explain(self, shape: Shape, ids: list[int], edits: object, entity: str) -> Explanation:
         if edits is not self._edits:
             raise QueryError("facts were added or retracted since this answer was given; ask again")

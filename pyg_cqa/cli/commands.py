@@ -74,11 +74,13 @@ def fit(
     separator: Separator = None,
     labels: Annotated[Path | None, Option(help="A file of names and display labels.")] = None,
 ) -> None:
-    """Train a model on a graph, and save it."""
+    """Train a model on a graph, and save it. If it is stopped, the same command resumes."""
     from pyg_cqa.io.betae import is_betae_folder
     from pyg_cqa.io.model_folder import require_writable
+    from pyg_cqa.training.checkpoints import remove_checkpoints
 
     require_writable(output.expanduser())
+    checkpoints = Path(f"{output.expanduser().resolve()}.checkpoints")
     kg = _read(data, columns, separator, labels)
     reasoner = cqa.fit(
         data if is_betae_folder(data) else kg,  # A path brings the folder's training queries.
@@ -94,9 +96,11 @@ def fit(
         time_limit=time_limit,
         seed=seed,
         device=device,
+        checkpoints=checkpoints,
     )
     reasoner.set_labels(kg.entities.labels, kg.relations.labels)
     reasoner.save(output)
+    remove_checkpoints(checkpoints)
     logger.info("Saved the model in %s", output)
 
 

@@ -39,8 +39,8 @@ def generate_world(num_people: int = 400, seed: int = 0) -> KnowledgeGraph:
     """Invented people in labs, with fields, awards, universities, cities and countries.
 
     A lab has one field and one university, and its members mostly share them, work with each
-    other and live nearby. Awards go by field. So a hidden fact can usually be inferred. The valid and
-    the test split each have 6% of the facts.
+    other and live nearby. Awards go by field. So a hidden fact can usually be inferred. The valid
+    and the test split each have 6% of the facts.
     """
     rng = random.Random(seed)
     names = [" ".join(pair) for pair in product(_FIRST_NAMES.split(), _LAST_NAMES.split())]

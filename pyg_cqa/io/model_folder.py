@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 import re
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,13 @@ import safetensors.torch
 from torch import Tensor
 
 from pyg_cqa.errors import ModelError
+from pyg_cqa.io.atomic import DRAFT, replacing
 
 FORMAT = "pyg-cqa model"
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
 
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
-_DRAFT = re.compile(r"\.draft-[0-9a-f]{32}")
 
 
 def require_writable(folder: Path) -> None:
@@ -49,8 +47,9 @@ def write_model(folder: Path, description: dict[str, Any], tensors: dict[str, Te
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": _checksum(content)}
     manifest = json.dumps(header | content, indent=1).encode()
     folder.mkdir(parents=True, exist_ok=True)
-    _replace(folder / _weights_name(digest), blob)
-    _replace(folder / MANIFEST, manifest)
+    for name, data in (_weights_name(digest), blob), (MANIFEST, manifest):
+        with replacing(folder / name) as stream:
+            stream.write(data)
     for file in folder.iterdir():
         if _is_ours(file) and file.name != _weights_name(digest):
             file.unlink(missing_ok=True)
@@ -96,16 +95,4 @@ def _weights_name(digest: str) -> str:
 
 
 def _is_ours(file: Path) -> bool:
-    return bool(_WEIGHTS.fullmatch(file.name) or _DRAFT.fullmatch(file.name))
-
-
-def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    return bool(_WEIGHTS.fullmatch(file.name) or DRAFT.fullmatch(file.name))

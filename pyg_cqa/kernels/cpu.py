@@ -36,6 +36,7 @@ def kernel(function: F) -> F:
 class _Workers:
     def __init__(self) -> None:
         self.reset()
+        self.parent = os.getpid()
 
     def reset(self) -> None:
         self.lock = threading.Lock()
@@ -104,6 +105,13 @@ def single_threaded(wanted: bool = True) -> Iterator[None]:
     finally:
         if wanted:
             torch.set_num_threads(before)
+
+
+@contextmanager
+def fork_safe() -> Iterator[None]:
+    """In a forked process, do without torch's threads: they stayed behind, and it would hang."""
+    with single_threaded(os.getpid() != _workers.parent):
+        yield
 
 
 def parallel_map(

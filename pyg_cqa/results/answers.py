@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import csv
 import html
+import io
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -80,6 +82,13 @@ class Answers(Sequence[Answer]):
         """A JSON list with one object per answer."""
         return json.dumps([answer.to_dict() for answer in self])
 
+    def to_csv(self) -> str:
+        """CSV for a spreadsheet: a name that it would take for a formula gets a ``'`` before it."""
+        stream = io.StringIO()
+        rows = ([_inert(cell) for cell in answer.to_dict().values()] for answer in self)
+        csv.writer(stream, lineterminator="\n").writerows([_FIELDS, *rows])
+        return stream.getvalue()
+
     def to_dataframe(self) -> pd.DataFrame:
         """One row per answer."""
         import pandas as pd
@@ -119,3 +128,9 @@ class Answers(Sequence[Answer]):
         ]
         notes = "".join(f"<p>{note}</p>" for note in self._notes())
         return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>{notes}'
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)

@@ -89,7 +89,7 @@ def adapt(
         memberships = model.score(shard.shape, shard.ids)
         return adaptation_loss(memberships, shard.easy.to(device)).sum() / len(batch)
 
-    def run_epoch() -> Iterator[Tensor]:
+    def run_epoch(_: int) -> Iterator[Tensor]:
         batches = [
             (table, index)
             for table in queries.values()
@@ -104,6 +104,7 @@ def adapt(
     with seeded(seed, device), frozen(predictor):
         return train(
             model,
+            optimizer,
             run_epoch,
             name="Adaptation",
             epochs=settings.epochs,

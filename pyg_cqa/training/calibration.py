@@ -43,7 +43,7 @@ def fit_posterior(
     predictor: LinkPredictor,
     calibrator: PosteriorCalibrator,
     kg: KnowledgeGraph,
-    settings: Calibration = Calibration(),  # noqa: B008
+    settings: Calibration = Calibration(),
     *,
     seed: int = 0,
     time_limit: float | None = None,
@@ -102,7 +102,7 @@ def _fit(
         others.favor(expected)
         return expected.sum()
 
-    def run_epoch() -> Iterator[Tensor]:
+    def run_epoch(_: int) -> Iterator[Tensor]:
         started = time.monotonic()
         for step in range(steps):
             if step in (steps // 5, steps // 2):
@@ -123,6 +123,7 @@ def _fit(
         calibrator.log_rate += (total / refocus()).log()
     return train(
         calibrator,
+        optimizer,
         run_epoch,
         name="Calibrator",
         epochs=1,

@@ -1,16 +1,18 @@
-"""The one training loop: progress, early stopping and a time limit."""
+"""The one training loop: progress, early stopping, a time limit and resuming."""
 
 import logging
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import torch
 
 from pyg_cqa.errors import ModelError
 from pyg_cqa.progress import progress_bar
+from pyg_cqa.training.checkpoints import Stage
 
 logger = logging.getLogger("pyg_cqa")
 
@@ -32,9 +34,54 @@ class History:
     seconds: float = 0.0
 
 
+class _Run:
+    """All that a run needs to go on from the end of an epoch."""
+
+    def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self.optimizer, self.device = optimizer, self.weights[0].device
+        self.history = History()
+        self.best: list[torch.Tensor] | None = None
+
+    def record(self, loss: float, score: float | None) -> None:
+        history = self.history
+        history.losses.append(loss)
+        if score is None:
+            history.best_epoch = len(history.losses)
+            return
+        if score > (history.scores[history.best_epoch - 1] if history.best_epoch else -math.inf):
+            history.best_epoch = len(history.losses)
+            self.best = [weight.detach().clone() for weight in self.weights]
+        history.scores.append(score)
+
+    @torch.no_grad()
+    def set_weights(self, values: list[torch.Tensor]) -> None:
+        for weight, value in zip(self.weights, values, strict=True):
+            weight.copy_(value)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "history": asdict(self.history),
+            "weights": [weight.detach() for weight in self.weights],
+            "best": self.best,
+            "optimizer": self.optimizer.state_dict(),
+            "random": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.history, self.best = History(**state["history"]), state["best"]
+        self.set_weights(state["weights"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        torch.set_rng_state(state["random"])
+        if state["cuda"] is not None:
+            torch.cuda.set_rng_state(state["cuda"], self.device)
+
+
 def train(
     model: torch.nn.Module,
-    run_epoch: Callable[[], Iterator[torch.Tensor]],
+    optimizer: torch.optim.Optimizer,
+    run_epoch: Callable[[int], Iterator[torch.Tensor]],
     *,
     name: str,
     epochs: int,
@@ -47,7 +94,9 @@ def train(
 
     Args:
         model: The module whose weights change.
-        run_epoch: Takes one epoch's optimiser steps, yielding the loss after each.
+        optimizer: Saved with each checkpoint. An epoch must depend on nothing but this, the
+            weights and torch's random state, or a resumed run would differ.
+        run_epoch: Takes the steps of one epoch, counted from 1, and yields the loss after each.
         name: What to call the run in progress bars and in the log.
         epochs: The most epochs to run.
         steps_per_epoch: How many losses an epoch yields.
@@ -55,45 +104,41 @@ def train(
         patience: Stop after this many epochs without a better score.
         time_limit: Stop at the first step that ends after this many seconds.
     """
-    history, started = History(), time.monotonic()
+    run, stage, started = _Run(model, optimizer), Stage(), time.monotonic()
     deadline = math.inf if time_limit is None else started + time_limit
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    best_score, best_weights = -math.inf, None
+    if saved := stage.load():
+        run.restore(saved)
+        logger.info("%s: resuming after epoch %d", name, len(run.history.losses))
+    history = run.history
     with progress_bar(name, epochs * steps_per_epoch) as advance:
-        for epoch in range(1, epochs + 1):
+        advance(len(history.losses) * steps_per_epoch)
+        for epoch in range(len(history.losses) + 1, epochs + 1):
+            if patience is not None and epoch - history.best_epoch > patience:
+                break
             model.train()
             losses = []
             with torch.enable_grad():
-                for loss in run_epoch():
+                for loss in run_epoch(epoch):
                     losses.append(loss.detach())
                     advance(1)
                     if time.monotonic() > deadline:
                         break
             model.eval()
-            history.losses.append(float(torch.stack(losses).mean()))
-            if not math.isfinite(history.losses[-1]):
+            if not math.isfinite(mean := float(torch.stack(losses).mean())):
                 raise ModelError(f"{name} diverged in epoch {epoch}; lower the learning rate")
-            logger.debug("%s, epoch %d: loss %.4f", name, epoch, history.losses[-1])
-            if validate is None:
-                history.best_epoch = epoch
-            else:
-                with torch.no_grad():
-                    history.scores.append(validate())
-                logger.debug("%s, epoch %d: validation %.4f", name, epoch, history.scores[-1])
-                if history.scores[-1] > best_score:
-                    best_score, history.best_epoch = history.scores[-1], epoch
-                    best_weights = [parameter.detach().clone() for parameter in trained]
-            stalled = patience is not None and epoch - history.best_epoch >= patience
-            if stalled or time.monotonic() > deadline:
+            with torch.no_grad():
+                run.record(mean, None if validate is None else validate())
+            logger.debug("%s, epoch %d: loss %.4f, MRR %s", name, epoch, mean, history.scores[-1:])
+            if time.monotonic() > deadline:
                 break
-    if best_weights is not None:
-        with torch.no_grad():
-            for parameter, weight in zip(trained, best_weights, strict=True):
-                parameter.copy_(weight)
+            if stage.due:
+                stage.save(run.state())
+    if run.best is not None:
+        run.set_weights(run.best)
     model.zero_grad()
     model.eval()
     history.seconds = time.monotonic() - started
-    score = f", validation MRR {best_score:.3f}" if history.scores else ""
+    score = f", validation MRR {history.scores[history.best_epoch - 1]:.3f}" if run.best else ""
     logger.info("%s: %.1f s%s", name, history.seconds, score)
     return history
 

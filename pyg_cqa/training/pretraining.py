@@ -1,6 +1,6 @@
 """Training a link predictor with Adagrad, stopped by its validation MRR."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -32,13 +32,18 @@ def pretrain(
         raise DataError("the graph has no training facts")
     model.require_size(kg.num_nodes, kg.num_edge_types)
     objective = PretrainingObjective(model, kg, settings)
-    step = _adagrad(model, settings)
+    table = model.entity
+    optimizer = torch.optim.Adagrad(model.parameters(), settings.learning_rate, fused=table.is_cpu)
 
-    def run_epoch() -> Iterator[Tensor]:
+    def run_epoch(_: int) -> Iterator[Tensor]:
         for rows, edges in objective.batches():
             model.zero_grad()
             loss, ids, gradient = objective.backward(rows, edges)
-            step(ids, gradient)
+            if table.grad is None:
+                _sparse_step(optimizer, table, ids, gradient)
+            else:
+                table.grad.index_add_(0, ids, gradient)
+            optimizer.step()
             yield loss
 
     validator = link_validator(model, kg)
@@ -46,6 +51,7 @@ def pretrain(
     with seeded(seed, model.entity.device), single_threaded(small):
         return train(
             model,
+            optimizer,
             run_epoch,
             name="Link predictor",
             epochs=settings.epochs,
@@ -56,24 +62,15 @@ def pretrain(
         )
 
 
-def _adagrad(model: Factorization, settings: Pretraining) -> Callable[[Tensor, Tensor], None]:
-    """An optimiser step that also takes the gradients of entity vectors looked up by id."""
-    table, sparse = model.entity, settings.num_negatives is not None
-    dense = [weight for weight in model.parameters() if not (sparse and weight is table)]
-    optimizer = torch.optim.Adagrad(dense, lr=settings.learning_rate, fused=table.is_cpu)
-    squares = torch.zeros_like(table if sparse else table[:0])
-
-    @torch.no_grad()
-    def step(ids: Tensor, gradient: Tensor) -> None:
-        if table.grad is not None:
-            table.grad.index_add_(0, ids, gradient)
-        else:
-            ids, group = ids.unique(return_inverse=True)
-            gradient = gradient.new_zeros(len(ids), table.size(1)).index_add_(0, group, gradient)
-            total = squares.index_select(0, ids).addcmul_(gradient, gradient)
-            squares.index_copy_(0, ids, total)
-            change = gradient.div_(total.sqrt_().add_(1e-10))
-            table.index_add_(0, ids, change.mul_(-settings.learning_rate))
-        optimizer.step()
-
-    return step
+@torch.no_grad()
+def _sparse_step(
+    optimizer: torch.optim.Adagrad, table: Tensor, ids: Tensor, gradient: Tensor
+) -> None:
+    """Adagrad on some rows of ``table``, without torch's slow sparse tensors."""
+    ids, group = ids.unique(return_inverse=True)
+    gradient = gradient.new_zeros(len(ids), table.size(1)).index_add_(0, group, gradient)
+    squares, options = optimizer.state[table]["sum"], optimizer.defaults
+    total = squares.index_select(0, ids).addcmul_(gradient, gradient)
+    squares.index_copy_(0, ids, total)
+    change = gradient.div_(total.sqrt_().add_(options["eps"]))
+    table.index_add_(0, ids, change.mul_(-options["lr"]))

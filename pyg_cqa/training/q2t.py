@@ -183,32 +183,32 @@ def train_q2t(
     if time_limit is not None and not time_limit > 0:
         raise CQAError(f"the time limit must be above 0 seconds, got {time_limit}")
     objective = Q2TObjective(model, queries, settings)
-    optimizer, batches = objective.optimizer(), objective.batches()
+    optimizer = objective.optimizer()
     steps = min(settings.steps, (settings.max_passes or settings.steps) * objective.steps_per_pass)
     epochs = min(settings.validations, steps)
-    step, epoch, started = 0, 0, time.monotonic()
+    started = time.monotonic()
 
-    def progress() -> float:
+    def progress(step: int) -> float:
         clock = 0 if time_limit is None else (time.monotonic() - started) / time_limit
         return max((step + 0.5) / steps, clock)
 
-    def run_epoch() -> Iterator[Tensor]:
-        nonlocal step, epoch
-        epoch += 1
+    def run_epoch(epoch: int) -> Iterator[Tensor]:
+        batches, step = objective.batches(), int(optimizer.state[model.tokens].get("step", 0))
         while True:
-            rate = settings.learning_rate * schedule(progress(), settings.warmup)
+            rate = settings.learning_rate * schedule(progress(step), settings.warmup)
             for group in optimizer.param_groups:
                 group["lr"] = rate
             loss = objective.backward(*next(batches))
             optimizer.step()
             step += 1
             yield loss
-            if progress() >= epoch / epochs:
+            if progress(step) >= epoch / epochs:
                 return
 
     with seeded(seed, objective.device):
         return train(
             model,
+            optimizer,
             run_epoch,
             name="Query2Triple",
             epochs=epochs,

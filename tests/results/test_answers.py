@@ -1,3 +1,4 @@
+import csv
 import json
 from itertools import product
 
@@ -23,6 +24,8 @@ def test_names_stay_text_everywhere(reasoner):
     assert len(table.splitlines()) == 9 and "\x1b" not in table and "[red]x" in table
     assert "<script>" not in html and "&lt;script&gt;" in html
     assert {row["entity"] for row in json.loads(answers.to_json())} == {*NAMES, "hub"}
+    cells = [row["entity"] for row in csv.DictReader(answers.to_csv().splitlines())]
+    assert len(cells) == 8 and "'=1+1" in cells and "\x1b" not in answers.to_csv()
     assert answers.to_dataframe()["entity"].tolist() == [answer.entity for answer in answers]
     for answer in answers:
         assert "\x1b" not in str(answer.explain())

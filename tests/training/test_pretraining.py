@@ -59,13 +59,14 @@ def run(scores, losses=(1.0,), **options):
     model, scores = torch.nn.Linear(1, 1, bias=False), iter(scores)
     model.weight.data.zero_()
 
-    def run_epoch():
+    def run_epoch(_):
         for loss in losses:
             model.weight.data += 1
             yield torch.tensor(loss)
 
     history = train(
         model,
+        torch.optim.SGD(model.parameters()),
         run_epoch,
         name="Test",
         epochs=9,
