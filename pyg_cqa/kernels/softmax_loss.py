@@ -15,6 +15,11 @@ _MAX_DENSE_COLUMNS = 4096
 _SAMPLES_PER_ROW, _SAMPLES_PER_TARGET = 192, 16
 
 
+def samples_gradient(table: Tensor) -> bool:
+    """Whether :func:`cross_entropy` samples its backward pass over this table, if it may."""
+    return table.is_cpu and len(table) > _MAX_DENSE_COLUMNS
+
+
 def cross_entropy(
     query: Tensor, table: Tensor, row: Tensor, target: Tensor, *, exact: bool = False
 ) -> Tensor:
@@ -30,7 +35,7 @@ def cross_entropy(
         row: The query of each target, ascending. ``[targets]``.
         target: ``[targets]``.
     """
-    if exact or not query.is_cpu or len(table) <= _MAX_DENSE_COLUMNS or len(query) == 0:
+    if exact or not samples_gradient(table) or len(query) == 0:
         return -(query @ table.T).float().log_softmax(dim=1)[row, target]
     return _SampledBackward.apply(query.float().contiguous(), table, row, target)
 

@@ -14,6 +14,7 @@ from pyg_cqa.training.loop import History, seeded, train
 from pyg_cqa.training.pretraining_objective import Pretraining, PretrainingObjective
 
 _SMALL_STEP = 2**27  # Multiplications.
+_NOISE_FLOOR = 0.3
 
 
 def pretrain(
@@ -33,12 +34,16 @@ def pretrain(
     model.require_size(kg.num_nodes, kg.num_edge_types)
     objective = PretrainingObjective(model, kg, settings)
     table = model.entity
-    optimizer = torch.optim.Adagrad(model.parameters(), settings.learning_rate, fused=table.is_cpu)
+    groups = [{"params": [table]}, {"params": [w for w in model.parameters() if w is not table]}]
+    optimizer = torch.optim.Adagrad(groups, settings.learning_rate, fused=table.is_cpu)
 
     def run_epoch(_: int) -> Iterator[Tensor]:
         for rows, edges in objective.batches():
             model.zero_grad()
             loss, ids, gradient = objective.backward(rows, edges)
+            # Adagrad takes a full step on an entity's first gradient, however small. If that is
+            # sampling noise, the entity would start far out in a random direction.
+            optimizer.param_groups[0]["eps"] = 1e-10 + _NOISE_FLOOR * objective.tail_gradient
             if table.grad is None:
                 _sparse_step(optimizer, table, ids, gradient)
             else:
@@ -69,7 +74,7 @@ def _sparse_step(
     """Adagrad on some rows of ``table``, without torch's slow sparse tensors."""
     ids, group = ids.unique(return_inverse=True)
     gradient = gradient.new_zeros(len(ids), table.size(1)).index_add_(0, group, gradient)
-    squares, options = optimizer.state[table]["sum"], optimizer.defaults
+    squares, options = optimizer.state[table]["sum"], optimizer.param_groups[0]
     total = squares.index_select(0, ids).addcmul_(gradient, gradient)
     squares.index_copy_(0, ids, total)
     change = gradient.div_(total.sqrt_().add_(options["eps"]))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import CQAError
-from pyg_cqa.kernels.softmax_loss import cross_entropy
+from pyg_cqa.kernels.softmax_loss import cross_entropy, samples_gradient
 from pyg_cqa.nn.predictors.base import Factorization
 
 
@@ -46,7 +46,12 @@ class Pretraining:
 
 
 class PretrainingObjective:
-    """The loss of a batch of distinct (head, relation) rows, per fact of an average batch."""
+    """The loss of a batch of distinct (head, relation) rows, per fact of an average batch.
+
+    Attributes:
+        tail_gradient: If gradients are sampled, the typical size of what one fact of the last
+            batch gave an entry of its tail's vector; otherwise 0.
+    """
 
     def __init__(self, model: Factorization, kg: KnowledgeGraph, settings: Pretraining) -> None:
         self.model, self.settings = model, settings
@@ -55,6 +60,9 @@ class PretrainingObjective:
         self.edge_index, self.edge_type = (part.to(device) for part in kg.edges("train"))
         self.num_rows = len(self.graph.key)
         self.steps_per_epoch = -(-self.num_rows // settings.batch_size)
+        self.per_fact = self.steps_per_epoch / len(self.edge_type)
+        sampled = samples_gradient(model.entity) and not settings.exact_gradient
+        self.is_noisy, self.tail_gradient = sampled or settings.num_negatives is not None, 0.0
         self.degree = torch.bincount(self.edge_index[1], minlength=kg.num_nodes)
         if settings.discount:
             pair = self.edge_index[0] * kg.num_nodes + self.edge_index[1]
@@ -95,6 +103,8 @@ class PretrainingObjective:
 
         relation_vector = model.relation.index_select(0, relation)
         query = model.tail_query(head_vector, relation_vector)
+        if self.is_noisy:
+            self.tail_gradient = self.per_fact * float(query.detach().square().mean().sqrt())
         if sampled:
             losses = self._sampled_cross_entropy(query, row, tail, lookups[-1], *sampled)
         else:
@@ -102,7 +112,7 @@ class PretrainingObjective:
         if settings.discount:
             losses = (losses - count[row].log()).relu()
         penalty = settings.n3_weight * (count * model.n3(head_vector, relation_vector)).sum()
-        loss = (losses.sum() + penalty) * (self.steps_per_epoch / len(self.edge_type))
+        loss = (losses.sum() + penalty) * self.per_fact
         if len(edges):
             loss = loss + settings.relation_weight * self._relation_loss(edges, start, end)
         loss.backward()
