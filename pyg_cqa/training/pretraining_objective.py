@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.errors import CQAError
 from pyg_cqa.kernels.softmax_loss import cross_entropy, samples_gradient
+from pyg_cqa.kernels.sparse_rows import expand_ranges
 from pyg_cqa.nn.predictors.base import Factorization
 
 
@@ -19,7 +20,8 @@ class Pretraining:
     Attributes:
         epochs: The most passes over the training facts.
         patience: Stop after this many epochs without a better validation MRR.
-        batch_size: Distinct (head, relation) pairs a step; each brings all of its tails.
+        batch_size: (head, relation) pairs a step; one softmax serves all of a pair's tails.
+        max_tails: A pair with more tails than this counts as several, in different steps.
         learning_rate: Adagrad's.
         n3_weight: The weight of the N3 penalty.
         relation_weight: The weight of relation prediction.
@@ -32,6 +34,7 @@ class Pretraining:
     epochs: int = 100
     patience: int | None = 5
     batch_size: int = 512
+    max_tails: int = 4
     learning_rate: float = 0.1
     n3_weight: float = 0.05
     relation_weight: float = 1.0
@@ -40,13 +43,13 @@ class Pretraining:
     num_negatives: int | None = None
 
     def __post_init__(self) -> None:
-        for name in "epochs", "patience", "batch_size", "num_negatives":
+        for name in "epochs", "patience", "batch_size", "max_tails", "num_negatives":
             if (value := getattr(self, name)) is not None and value < 1:
                 raise CQAError(f"{name} must be 1 or more, got {value}")
 
 
 class PretrainingObjective:
-    """The loss of a batch of distinct (head, relation) rows, per fact of an average batch.
+    """The loss of a batch of (head, relation) rows, per fact of an average batch.
 
     Attributes:
         tail_gradient: If gradients are sampled, the typical size of what one fact of the last
@@ -58,7 +61,11 @@ class PretrainingObjective:
         device = model.entity.device
         self.graph = kg.adjacency("train").to(device)
         self.edge_index, self.edge_type = (part.to(device) for part in kg.edges("train"))
-        self.num_rows = len(self.graph.key)
+        # A long row is dealt out into several, each with every n-th of its tails.
+        self.count = self.graph.stop - self.graph.start
+        self.pieces = -(-self.count // settings.max_tails)
+        self.source, self.piece = expand_ranges(torch.zeros_like(self.pieces), self.pieces)
+        self.num_rows = len(self.source)
         self.steps_per_epoch = -(-self.num_rows // settings.batch_size)
         self.per_fact = self.steps_per_epoch / len(self.edge_type)
         sampled = samples_gradient(model.entity) and not settings.exact_gradient
@@ -90,10 +97,13 @@ class PretrainingObjective:
         Returns:
             The loss, the ids that were looked up, and the gradient of each lookup.
         """
-        model, settings, key = self.model, self.settings, self.graph.key[rows]
+        model, settings, key = self.model, self.settings, self.graph.key[self.source[rows]]
         head, relation = key % model.num_nodes, key // model.num_nodes
-        row, tail = self.graph.gather(head, relation)
-        count = self.graph.count(head, relation)
+        source, piece = self.source[rows], self.piece[rows]
+        count = -((piece - self.count[source]) // self.pieces[source])
+        row, place = expand_ranges(torch.zeros_like(count), count)
+        entry = (self.graph.start[source] + piece)[row] + place * self.pieces[source][row]
+        tail = self.graph.col[entry].long()
         lookups = [head, *self.edge_index[:, edges]]
         if settings.num_negatives:
             lookups += [tail, self._draw_negatives(settings.num_negatives)]
@@ -110,7 +120,7 @@ class PretrainingObjective:
         else:
             losses = cross_entropy(query, model.tails, row, tail, exact=settings.exact_gradient)
         if settings.discount:
-            losses = (losses - count[row].log()).relu()
+            losses = (losses - self.count[source][row].log()).relu()
         penalty = settings.n3_weight * (count * model.n3(head_vector, relation_vector)).sum()
         loss = (losses.sum() + penalty) * self.per_fact
         if len(edges):

@@ -163,6 +163,8 @@ def _quick(kg: KnowledgeGraph, family: str, cuda: bool) -> Recipe:
         batch_size=max(32, min(512, rows // 8)),
         relation_weight=0.1 if facts < 4 * n else 1.0 if facts < 100_000 else 4.0,
     )
+    if n * rows > 2**32 and not cuda:
+        base = replace(base, epochs=15, num_negatives=4096)
     if huge:
         base = replace(base, epochs=5, patience=1, batch_size=4096, num_negatives=1024)
     candidates = [base]

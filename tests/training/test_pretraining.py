@@ -39,9 +39,11 @@ def test_grouped_rows_give_the_loss_and_gradient_of_single_triples(discount, neg
     gradients = torch.autograd.grad(expected, list(model.parameters()))
 
     # With that many draws from 7 entities, the sampled softmax is the full one.
-    settings = Pretraining(relation_weight=2, discount=discount, num_negatives=negatives)
+    settings = Pretraining(
+        max_tails=2, relation_weight=2, discount=discount, num_negatives=negatives
+    )
     objective = PretrainingObjective(model, kg, settings)
-    loss, ids, rows = objective.backward(torch.arange(len(per_row)), torch.arange(len(heads)))
+    loss, ids, rows = objective.backward(torch.arange(objective.num_rows), torch.arange(len(heads)))
     entity_gradient = torch.zeros_like(model.entity) if negatives else model.entity.grad
     torch.testing.assert_close(loss, expected.detach())
     torch.testing.assert_close(entity_gradient.index_add(0, ids, rows), gradients[0])
