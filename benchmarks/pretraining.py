@@ -1,12 +1,14 @@
 """Pretraining ComplEx to a validation MRR, beside the plain float32 eager recipe.
 
-The plain recipe runs for --epochs. Ours then runs until it is at least as good.
+The plain recipe runs for --epochs. Ours then runs until it is at least as good. With --steps, only
+an epoch's time is compared, and the plain one is scaled up from that many steps.
 """
 
 import time
+from dataclasses import replace
 
 import torch
-from common import parser, show
+from common import parser, seconds, show
 from torch.nn.functional import cross_entropy
 
 from pyg_cqa import KnowledgeGraph
@@ -15,9 +17,9 @@ from pyg_cqa.nn import ComplEx
 from pyg_cqa.training import Pretraining, pretrain
 
 
-def plain_epoch(model, optimizer, triples, settings):
+def plain_epoch(model, optimizer, triples, settings, steps=None):
     """One softmax per triple, in batches of 1,000."""
-    for batch in triples[torch.randperm(len(triples))].split(1000):
+    for batch in triples[torch.randperm(len(triples))].split(1000)[:steps]:
         h, r, t = model.entity[batch[:, 0]], model.relation[batch[:, 1]], model.entity[batch[:, 2]]
         loss = cross_entropy(model.tail_query(h, r) @ model.entity.T, batch[:, 2])
         relations = model.relation_query(h, t) @ model.relation.T
@@ -33,6 +35,7 @@ def main():
     arguments = parser(__doc__, predictor=False)
     arguments.add_argument("--rank", type=int, default=256)
     arguments.add_argument("--epochs", type=int, default=1)
+    arguments.add_argument("--steps", type=int)
     arguments.add_argument("--relation-weight", type=float, default=4.0)
     args = arguments.parse_args()
     kg = KnowledgeGraph.read(args.data)
@@ -46,13 +49,20 @@ def main():
 
     model = new_model()
     optimizer = torch.optim.Adagrad(model.parameters(), lr=settings.learning_rate)
+    pretrain(new_model(), kg, settings, time_limit=0)  # Compiles the kernels.
+    if args.steps:
+        sample = seconds(
+            lambda: plain_epoch(model, optimizer, triples, settings, args.steps), 1, False
+        )
+        ours = pretrain(new_model(), kg, replace(settings, epochs=1)).seconds
+        show("One epoch", {"plain": sample * len(triples) / 1000 / args.steps, "ours": ours}, "s")
+        return
     start = time.perf_counter()
     for _ in range(args.epochs):
         plain_epoch(model, optimizer, triples, settings)
     goal = link_validator(model, kg)()["mrr"]
     plain = time.perf_counter() - start
 
-    pretrain(new_model(), kg, settings, time_limit=0)  # Compiles the kernels.
     history = pretrain(new_model(), kg, settings)
     epoch = history.seconds / len(history.scores)
     print(f"plain reaches {goal:.4f}; ours, by epoch: {[round(s, 4) for s in history.scores]}")
