@@ -29,7 +29,8 @@ except ImportError as error:
     ) from error
 
 # rdflib's parser takes several stack frames for each bracket and for each full stop.
-MAX_LENGTH, MAX_NESTING, MAX_STATEMENTS = 20_000, 10, 40
+# It takes more still once matplotlib has turned on the cache of pyparsing, which they share.
+MAX_LENGTH, MAX_NESTING, MAX_STATEMENTS = 20_000, 6, 30
 
 _SUPPORTED = (
     "supported are PREFIX, SELECT with one variable, triple patterns, / and ^ paths, UNION, "

@@ -142,8 +142,8 @@ def test_first_use_from_many_threads():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_without_rdflib_the_error_names_the_extra(monkeypatch):
+def test_without_rdflib_the_error_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "pyg_cqa.query.sparql")
     monkeypatch.setitem(sys.modules, "rdflib", None)
-    with pytest.raises(QueryError, match=r"pyg-cqa\[rdf\]"):
+    with pytest.raises(QueryError, match="pip install rdflib"):
         parse("SELECT ?x { ?x <r> <a> }")
