@@ -91,7 +91,7 @@ _QUICK_ENCODER = {
     "init": "spectral",
 }
 _QUICK_Q2T = Q2TTraining(
-    steps=12_000,
+    steps=9000,
     max_passes=10,
     batch_size=256,
     learning_rate=1.5e-3,
