@@ -26,21 +26,22 @@ def main():
     arguments.add_argument("model", type=Path, help="a posterior or CKGC model folder")
     arguments.add_argument("data", type=Path, help="the data that it was fitted on")
     arguments.add_argument("-n", type=int, default=300, help="queries of each shape")
+    arguments.add_argument("--shapes", default=",".join(TREES))
     arguments.add_argument("--split", default="test")
     args = arguments.parse_args()
-    kg, reasoner = cqa.KnowledgeGraph.read(args.data), cqa.load(args.model)
-    model = reasoner.model.with_facts(kg, "train+valid" if args.split == "test" else "train")
+    kg = cqa.KnowledgeGraph.read(args.data)
     print(f"{'shape':<6}{'queries':>8}{'MRR':>8}{'best tree':>11}{'cold ms':>10}{'warm ms':>10}")
-    for name, table in cqa.sample_queries(kg, args.split, TREES, args.n).items():
+    for name, table in cqa.sample_queries(kg, args.split, args.shapes.split(","), args.n).items():
+        cold, warm, reasoner = [], [], cqa.load(args.model)
+        for query in table[:41].queries():
+            for times in cold, warm:
+                times.append(1000 * seconds(lambda q=query, r=reasoner: r.ask(q), 1, warm_up=False))
+        model = reasoner.model.with_facts(kg, "train+valid" if args.split == "test" else "train")
         trees = [
             QueryTable(Shape.of(shape), table.ids[:, columns], table.easy, table.hard)
             for shape, columns in TREES[name]
         ]
         ours, *dropped = (100 * evaluate(model, QuerySet([t])).mean_mrr for t in [table, *trees])
-        cold, warm, timed = [], [], cqa.load(args.model)
-        for query in table[:41].queries():
-            for times in cold, warm:
-                times.append(1000 * seconds(lambda q=query, r=timed: r.ask(q), 1, warm_up=False))
         tree = f"{max(dropped):.1f}" if dropped else ""
         medians = "".join(f"{statistics.median(times):>10.1f}" for times in (cold, warm))
         print(f"{name:<6}{len(table):>8}{ours:>8.1f}{tree:>11}{medians}", flush=True)
