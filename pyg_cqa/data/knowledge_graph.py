@@ -265,6 +265,12 @@ class KnowledgeGraph:
         return f"KnowledgeGraph(entities={self.num_nodes}, relations={self.num_relations}{sizes})"
 
 
+def check_split(split: str) -> None:
+    """Refuse a name that is none of :data:`SPLITS`."""
+    if split not in SPLITS:
+        raise DataError(f"unknown split {split!r}; use one of {', '.join(SPLITS)}")
+
+
 def directed_edges(triples: Tensor) -> tuple[Tensor, Tensor]:
     """``edge_index`` and ``edge_type`` of ``[facts, 3]`` ids: the facts, then their inverses."""
     head, relation, tail = triples.T

@@ -9,7 +9,7 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path, PurePosixPath
 
-from pyg_cqa.data.knowledge_graph import SPLITS, KnowledgeGraph
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph, check_split
 from pyg_cqa.data.query_batch import Transform
 from pyg_cqa.datasets.query_dataset import QueryDataset
 from pyg_cqa.errors import DataError
@@ -40,7 +40,7 @@ class BetaEDataset(QueryDataset):
     def __init__(
         self, folder: str | PathLike[str], split: str = "train", transform: Transform | None = None
     ) -> None:
-        _check_split(split)
+        check_split(split)
         self.folder, self.split = Path(folder).expanduser(), split
         if not is_betae_folder(self.folder):
             raise DataError(f"{folder} is not a BetaE folder: it has no stats.txt")
@@ -79,7 +79,7 @@ class _Official(BetaEDataset):
         """
         if version not in VERSIONS:
             raise DataError(f"unknown version {version!r}; use {' or '.join(VERSIONS)}")
-        _check_split(split)
+        check_split(split)
         root = Path(root).expanduser()
         folder = root if is_betae_folder(root) else root / f"{self.name}-{version}"
         if not folder.exists():
@@ -108,11 +108,6 @@ class NELL995(_Official):
     """NELL as cut by Xiong et al. (2017): 63,361 entities and 200 relations."""
 
     name = "NELL"
-
-
-def _check_split(split: str) -> None:
-    if split not in SPLITS:
-        raise DataError(f"unknown split {split!r}; use one of {', '.join(SPLITS)}")
 
 
 def _download(url: str, archive: Path) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_cqa.data.knowledge_graph import SPLITS, KnowledgeGraph
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph, check_split
 from pyg_cqa.data.query_set import QuerySet, QueryTable
-from pyg_cqa.errors import CQAError, DataError
+from pyg_cqa.errors import CQAError
 from pyg_cqa.kernels import bitset
 from pyg_cqa.query.shape import BENCHMARK_SHAPES, Shape, as_shapes
 from pyg_cqa.reasoning.symbolic import SPLIT_FACTS, answer_table, chunked, split_bitsets
@@ -49,8 +49,7 @@ def sample_queries(
         max_hard: The most answers that the split's facts may add to a query, or take from it.
         seed: A shape's queries depend on this and on the split, not on the other shapes.
     """
-    if split not in SPLITS:
-        raise DataError(f"unknown split {split!r}; use one of {', '.join(SPLITS)}")
+    check_split(split)
     if num_queries < 1 or max_hard < 1 or seed < 0:
         raise CQAError(
             "the number of queries and of hard answers must be 1 or more and the seed 0 or more, "

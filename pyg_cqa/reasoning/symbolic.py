@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.data.knowledge_graph import KnowledgeGraph, check_split
 from pyg_cqa.data.query_set import QueryTable, check_ids
 from pyg_cqa.data.ragged import Ragged
-from pyg_cqa.errors import DataError, QueryError
+from pyg_cqa.errors import QueryError
 from pyg_cqa.kernels import bitset
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.query.shape import Shape
@@ -124,8 +124,7 @@ def split_bitsets(
     kg: KnowledgeGraph, split: str, shape: Shape, ids: Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
     """The answers without, and with, the facts that ``split`` holds out."""
-    if split not in SPLIT_FACTS:
-        raise DataError(f"unknown split {split!r}; use one of {', '.join(SPLIT_FACTS)}")
+    check_split(split)
     known, full = (SymbolicEngine(kg.adjacency(facts)) for facts in SPLIT_FACTS[split])
     easy = known.bitsets(shape, ids)
     return easy, easy if split == "train" else full.bitsets(shape, ids)
