@@ -1,15 +1,19 @@
 """A reasoner's parts as JSON values and tensors, and back."""
 
+import math
+import operator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from pyg_cqa import nn
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.vocabulary import Vocabulary
 from pyg_cqa.errors import ModelError
+from pyg_cqa.io.expansion import check_expansion
 from pyg_cqa.nn.calibrator import Calibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.nn.query_model import QueryModel
@@ -77,10 +81,11 @@ def unpack(description: dict[str, Any], tensors: dict[str, Tensor]) -> State:
     edits = facts.pop("edits")
     kg = KnowledgeGraph(entities, relations, facts)
     kg.with_splits(train=edits[:, :3], valid=edits[:0, :3])  # Checks their range.
+    budget = _Budget(sum(tensor.nbytes for tensor in tensors.values()))
 
     def build(role: str, base: type, *args: Any) -> Any:
         kind = _find_class(description[role]["class"], base)
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), budget:
             part = kind(*args, **description[role]["config"])
         inherited = {k: v for k, v in part.state_dict().items() if k.startswith("predictor.")}
         part.load_state_dict(inherited | _under(f"{role}.", tensors), assign=True)
@@ -98,6 +103,27 @@ def unpack(description: dict[str, Any], tensors: dict[str, Tensor]) -> State:
         model = FuzzyModel(predictor, calibrator, kg, description["facts"], settings)
     changes = {(h, r, t): bool(added) for h, r, t, added in edits.tolist()}
     return State(description["method"], kg, model.eval(), description["report"], changes)
+
+
+class _Budget(TorchFunctionMode):
+    """Stops constructors that ask for far more memory than the saved weights can fill."""
+
+    _FACTORIES = torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn
+    # For a tensor and its module, so that countless tiny layers count too.
+    _OVERHEAD = 2**13
+
+    def __init__(self, saved: int) -> None:
+        super().__init__()
+        self.saved, self.asked = saved, 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self._FACTORIES:
+            shape = args[0] if args and isinstance(args[0], tuple | list) else args
+            self.asked += 4 * math.prod(map(operator.index, shape)) + self._OVERHEAD
+            check_expansion(
+                "the weights", self.saved, self.asked, "the sizes declared are not those saved"
+            )
+        return func(*args, **kwargs or {})
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

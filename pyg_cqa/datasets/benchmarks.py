@@ -6,6 +6,7 @@ import urllib.request
 import zipfile
 import zlib
 from functools import cached_property
+from http.client import HTTPException
 from os import PathLike
 from pathlib import Path, PurePosixPath
 
@@ -14,6 +15,7 @@ from pyg_cqa.data.query_batch import Transform
 from pyg_cqa.datasets.query_dataset import QueryDataset
 from pyg_cqa.errors import DataError
 from pyg_cqa.io.betae import has_queries, is_betae_folder, read_betae_queries
+from pyg_cqa.io.expansion import check_zip
 from pyg_cqa.progress import progress_bar
 from pyg_cqa.training.queries import TRAINING_SHAPES, training_queries
 
@@ -118,7 +120,7 @@ def _download(url: str, archive: Path) -> None:
         try:
             with progress_bar("Downloading", None) as advance:
                 urllib.request.urlretrieve(url, draft, lambda *_: advance(1))
-        except OSError as error:
+        except (OSError, HTTPException) as error:
             raise DataError(
                 f"cannot download {url}: {error}; put it at {archive} by hand"
             ) from None
@@ -134,12 +136,13 @@ def _extract(archive: Path, folder: Path) -> None:
         draft.mkdir()
         try:
             with zipfile.ZipFile(archive) as source:
+                check_zip(archive, archive.stat().st_size, source, "unpack it by hand")
                 for member in source.infolist():
                     path = PurePosixPath(member.filename)
                     if path.parent.name == folder.name and not member.is_dir():
                         with source.open(member) as data, (draft / path.name).open("wb") as file:
                             shutil.copyfileobj(data, file)
-        except (zipfile.BadZipFile, zlib.error) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise DataError(
                 f"{archive} is damaged ({error}); delete it to download it again"
             ) from None

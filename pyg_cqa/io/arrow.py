@@ -14,6 +14,7 @@ from pyarrow import csv
 from pyg_cqa.data.columns import Column
 from pyg_cqa.data.header import TRIPLES, Columns
 from pyg_cqa.errors import DataError
+from pyg_cqa.io.expansion import check_expansion
 from pyg_cqa.io.files import read_bytes
 from pyg_cqa.io.layout import Layout
 from pyg_cqa.io.rows import split_rows, unquote
@@ -26,9 +27,22 @@ def read_parquet(path: Path, columns: Columns | None) -> list[Column]:
     from pyarrow import parquet
 
     try:
-        file = parquet.ParquetFile(pa.BufferReader(read_bytes(path)))
+        data = read_bytes(path)
+        metadata = parquet.read_metadata(pa.BufferReader(data))
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        chunks = [(i, group.column(i)) for group in groups for i in range(group.num_columns)]
+        # Read as a dictionary, a long name takes its room once. pyarrow has no such delta reader.
+        delta = {i for i, chunk in chunks if any("DELTA" in name for name in chunk.encodings)}
+        coded = [i for i in range(metadata.num_columns) if i not in delta]
+        file = parquet.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=coded)
         names = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
         wanted = [names[i] for i in TRIPLES.positions(names, columns, str(path))]
+        declared = sum(
+            chunk.total_uncompressed_size + chunk.num_values * max(4, file.schema.column(i).length)
+            for i, chunk in chunks
+            if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in wanted)
+        )
+        check_expansion(path, path.stat().st_size, declared, "save it as delimited text")
         return [
             _parquet_column(file.read([name])[0], f"{path}, column {name!r}") for name in wanted
         ]
@@ -37,9 +51,15 @@ def read_parquet(path: Path, columns: Columns | None) -> list[Column]:
 
 
 def _parquet_column(values: pa.ChunkedArray, where: str) -> Column:
-    if pa.types.is_dictionary(values.type):  # It may list categories that no row uses.
-        values = values.cast(values.type.value_type)
-    names, codes = _unpack(values.dictionary_encode(null_encoding="encode"))
+    if pa.types.is_dictionary(values.type) and len(values):
+        # It may list categories that no row uses, and does not list null.
+        whole = values.cast(pa.dictionary(pa.int32(), values.type.value_type)).combine_chunks()
+        used = pa.chunked_array([whole.indices]).dictionary_encode(null_encoding="encode")
+        positions, codes = _unpack(used)
+        listed = whole.dictionary.to_pylist()
+        names = [None if i is None else listed[i] for i in positions]
+    else:
+        names, codes = _unpack(values.dictionary_encode(null_encoding="encode"))
     return Column.checked(names, codes, lambda row: f"{where}, row {row + 1}")
 
 

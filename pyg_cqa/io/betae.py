@@ -20,6 +20,7 @@ from pyg_cqa.query.tree import MAX_DEPTH, MAX_SIZE
 from pyg_cqa.reasoning.symbolic import answer_table
 
 MAX_ENTITIES, MAX_RELATIONS = 50_000_000, 1_000_000
+MAX_UNUSED_ENTITIES = 1_000_000
 
 _TRIPLE = re.compile(r"[ \t]*([-+]?[0-9]{1,18}([ \t]+[-+]?[0-9]{1,18}){2}[ \t]*)?")
 # The official folders list each union twice: as it is, and by De Morgan's law.
@@ -44,7 +45,15 @@ def read_betae_graph(folder: Path) -> KnowledgeGraph:
         for name in SPLITS
         if (path := folder / f"{name}.txt").exists() or name == "train"
     }
-    entities = _read_names(folder / "id2ent.pkl", num_nodes) or map(str, range(num_nodes))
+    entities = _read_names(folder / "id2ent.pkl", num_nodes)
+    num_facts = sum(map(len, splits.values()))
+    if not entities and num_nodes > 2 * num_facts + MAX_UNUSED_ENTITIES:
+        raise DataError(
+            f"{folder / 'stats.txt'} says numentity: {num_nodes}, which is over "
+            f"{MAX_UNUSED_ENTITIES:,} more than {num_facts:,} facts can use; correct it, or name "
+            "the entities in id2ent.pkl"
+        )
+    entities = entities or list(map(str, range(num_nodes)))
     relations = _read_names(folder / "id2rel.pkl", num_edge_types)
     forward = [name.removeprefix("+") for name in relations[::2]]
     return KnowledgeGraph(entities, forward or map(str, range(num_edge_types // 2)), splits)

@@ -1,16 +1,19 @@
 """Link predictors trained by kbc and the tools derived from it."""
 
 import pickle
+import zipfile
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
-from pyg_cqa.errors import ModelError
+from pyg_cqa.errors import DataError, ModelError
+from pyg_cqa.io.expansion import check_expansion, check_zip
+from pyg_cqa.io.pickle_scan import check_pickle
 from pyg_cqa.metrics.fit_check import require_better_than_chance, training_fact_shares
 from pyg_cqa.nn.predictors.base import Factorization, from_tables
 from pyg_cqa.nn.predictors.complex import ComplEx
@@ -26,7 +29,10 @@ def read_checkpoint(path: str | PathLike[str], kg: KnowledgeGraph) -> Factorizat
     facts best is used, and the file is refused if none does better than chance.
     """
     path = Path(path).expanduser()
-    state = _read_tensors(path)
+    try:
+        state = _read_tensors(path)
+    except DataError as error:
+        raise ModelError(f"cannot read {path}: {error}") from None
     kinds: list[type[Factorization]]
     if {"embeddings.0.weight", "embeddings.1.weight"} <= state.keys():
         entity, relation = state["embeddings.0.weight"], state["embeddings.1.weight"]
@@ -76,9 +82,14 @@ def _relation_layouts(path: Path, rows: int, relations: int) -> list[Tensor | No
 
 
 def _read_tensors(path: Path) -> dict[str, Tensor]:
+    size = path.stat().st_size
     with path.open("rb") as file:
         try:
+            _check_limits(file, size)
+            file.seek(0)
             state: Any = torch.load(file, map_location="cpu", weights_only=True)
+        except DataError:
+            raise
         except pickle.UnpicklingError:
             raise ModelError(
                 f"{path} is no checkpoint, or holds more than tensors and plain containers, which "
@@ -91,8 +102,31 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
             state = state.get(wrapper, state)
     if not isinstance(state, Mapping):
         raise ModelError(f"{path} holds a {type(state).__name__}; expected a state_dict")
-    return {
-        str(name): value.float()
-        for name, value in state.items()
-        if isinstance(value, Tensor) and value.dim() == 2
-    }
+    tables = {str(k): v for k, v in state.items() if isinstance(v, Tensor) and v.dim() == 2}
+    # With a stride of 0, one stored number stands for a table of any size.
+    declared = sum(4 * table.numel() for table in tables.values())
+    check_expansion("its tables", size, declared, "save contiguous tensors")
+    return {name: table.float() for name, table in tables.items()}
+
+
+def _check_limits(file: BinaryIO, size: int) -> None:
+    """Measure what ``torch.load`` would unpack and unpickle."""
+    is_zip = file.read(4) == b"PK\x03\x04"
+    file.seek(0)
+    if is_zip:
+        with zipfile.ZipFile(file) as archive:
+            check_zip("its archive", size, archive, "save it uncompressed")
+            for member in archive.infolist():
+                if member.filename.lower().endswith("/data.pkl"):
+                    with archive.open(member) as record:
+                        _check_pickles(record.read(member.file_size), 1)
+    else:  # Before torch 1.6: three headers, the object and its storages' keys, then their bytes.
+        _check_pickles(file.read(), 5)
+
+
+def _check_pickles(data: bytes, count: int) -> None:
+    stop = 0
+    for _ in range(count):
+        stop = check_pickle(data, stop)
+    if data.find(b"\nbytearray\n", 0, stop) >= 0:  # torch would call it, with any length.
+        raise DataError("it holds a bytearray; save the model's state_dict() alone")

@@ -2,10 +2,12 @@
 
 import codecs
 import gzip
+import io
 import zlib
 from pathlib import Path
 
 from pyg_cqa.errors import DataError
+from pyg_cqa.io.expansion import check_expansion
 
 
 def split_name(path: Path) -> tuple[str, str]:
@@ -18,9 +20,17 @@ def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if its name ends in ``.gz``."""
     try:
         data = path.read_bytes()
-        return gzip.decompress(data) if path.suffix.lower() == ".gz" else data
+        return _gunzip(path, data) if path.suffix.lower() == ".gz" else data
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
+
+
+def _gunzip(path: Path, data: bytes) -> bytes:
+    unpacked = io.BytesIO()
+    with gzip.open(io.BytesIO(data)) as stream:
+        while unpacked.write(stream.read(2**20)):
+            check_expansion(path, len(data), unpacked.tell(), "unpack it first")
+    return unpacked.getvalue()
 
 
 def read_utf8(path: Path) -> bytes:

@@ -82,7 +82,8 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ModelError(f"{weights} is truncated or altered: its checksum does not match")
     try:
         return content, safetensors.torch.load(blob)
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
+        # The last three are for a type or an empty tensor's shape that torch does not have.
         raise ModelError(f"{weights} is damaged: {error}") from None
 
 

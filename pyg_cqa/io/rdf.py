@@ -1,5 +1,6 @@
 """Facts and labels from N-Triples and Turtle."""
 
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from pyg_cqa.data.columns import Column, encode_rows
 from pyg_cqa.errors import CQAWarning, DataError
+from pyg_cqa.io.expansion import check_expansion
 from pyg_cqa.io.files import read_utf8, split_name
 
 try:
@@ -18,6 +20,7 @@ except ImportError as error:
 
 # rdflib resolves a relative IRI against the file's location, which would change names on a move.
 _BASE = "file:///pyg-cqa-relative/"
+_DECLARED_IRI = re.compile(rb"(?:prefix\s++[^\s<]{1,256}+|base)\s*+<([^<>]*+)", re.IGNORECASE)
 
 
 class _Statements(Store):
@@ -73,6 +76,9 @@ def _parse(path: Path) -> tuple[list[tuple[Any, Any, Any]], dict[Any, str]]:
     data, sink = read_utf8(path), _Statements()
     nodes: dict[str, Any] = {}
     if split_name(path)[1] == ".ttl":
+        longest = max(map(len, _DECLARED_IRI.findall(data)), default=0)
+        in_full = longest * (data.count(b":") + data.count(b"<"))
+        check_expansion(f"the names in {path}", len(data), in_full, "shorten its prefixes")
         graph = Graph(store=sink)
         _guarded(lambda: graph.parse(data=data, format="turtle", publicID=_BASE), path, "Turtle")
     else:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pyg_cqa.errors import DataError
+from pyg_cqa.io.pickle_scan import check_pickle
 
 _CONTAINERS = {
     (module, kind.__name__): kind
@@ -27,6 +28,8 @@ def load_dict(path: Path) -> dict[Any, Any]:
     """The pickled dictionary in ``path``, made of numbers, text and plain containers."""
     with path.open("rb") as file:
         try:
+            check_pickle(file.read())
+            file.seek(0)
             content = _Unpickler(file).load()
         except Exception as error:  # A damaged pickle can raise nearly anything.
             raise DataError(f"cannot read {path}: {str(error) or type(error).__name__}") from None

@@ -1,4 +1,6 @@
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
@@ -51,6 +53,37 @@ def test_a_broken_download_leaves_nothing(archive, tmp_path, monkeypatch):
         with pytest.raises(DataError, match=message):
             FB15k(tmp_path / "root", "test")
         assert list((tmp_path / "root").iterdir()) == []
+
+
+@pytest.mark.parametrize("framing", ["length", "chunks", "none"])
+def test_a_connection_that_drops_leaves_nothing(archive, tmp_path, monkeypatch, framing):
+    whole = archive.read_bytes()
+    head = {
+        "length": b"Content-Length: %d\r\n\r\n" % len(whole),
+        "chunks": b"Transfer-Encoding: chunked\r\n\r\n%x\r\n" % len(whole),
+        "none": b"\r\n",
+    }[framing]
+
+    class Dropping(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n" + head + whole[: len(whole) // 2])
+
+    with HTTPServer(("127.0.0.1", 0), Dropping) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(FB15k, "url", f"http://127.0.0.1:{server.server_port}/KG_data.zip")
+        with pytest.raises(DataError, match=r"whole zip|incomplete|IncompleteRead"):
+            FB15k(tmp_path, "test")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_damaged_archive_leaves_no_folder(archive, tmp_path):
+    data = bytearray(archive.read_bytes())
+    data[data.index(b"FB15k-betae/train.txt") + 40] ^= 0xFF
+    (tmp_path / "KG_data.zip").write_bytes(data)
+    with pytest.raises(DataError, match="is damaged"):
+        FB15k(tmp_path, "test")
+    assert [file.name for file in tmp_path.iterdir()] == ["KG_data.zip"]
 
 
 def test_the_world_follows_its_seed():

@@ -1,3 +1,4 @@
+import contextlib
 import pickle
 import shutil
 from collections import defaultdict
@@ -121,6 +122,33 @@ def test_any_nesting_gives_queries_or_our_error(folder, content):
         assert read_betae_queries(folder, "test").num_queries <= 6
     except CQAError as error:
         assert "test-queries.pkl" in str(error)
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(
+        ["stats.txt", "train.txt", "id2ent.pkl", "test-queries.pkl", "test-hard-answers.pkl"]
+    ),
+    st.integers(0, 5),
+    st.integers(0, 200),
+    st.integers(0, 3) | st.just(200),
+    st.binary(max_size=3) | st.text("0123456789-+.e \t\n\r\x0c", max_size=3).map(str.encode),
+)
+def test_any_damage_gives_queries_or_our_error(folder, name, protocol, start, cut, patch):
+    for stem, content in (
+        ("id2ent", dict(enumerate("abcd"))),
+        ("test-queries", defaultdict(set, {ONE_HOP: {(0, (0,))}})),
+        ("test-hard-answers", {(0, (0,)): {3}}),
+    ):
+        (folder / f"{stem}.pkl").write_bytes(pickle.dumps(content, protocol))
+    whole = (folder / name).read_bytes()
+    start %= len(whole)
+    (folder / name).write_bytes(whole[:start] + patch + whole[start + cut :])
+    try:
+        with contextlib.suppress(CQAError):
+            read_betae_queries(folder, "test")
+    finally:
+        (folder / name).write_bytes(whole)
 
 
 def test_a_written_folder_reads_back_and_has_the_official_layout(tmp_path):

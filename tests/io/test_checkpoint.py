@@ -59,6 +59,17 @@ def test_cp_has_its_own_tables(tmp_path, world):
     assert torch.equal(read_checkpoint(tmp_path / "m", world).entity, model.entity)
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_training_state_is_read_in_both_of_torch_s_formats(tmp_path, world, zipped):
+    model, path = trained(ComplEx, world), tmp_path / "model.pt"
+    tables = map(torch.nn.Embedding.from_pretrained, (model.entity, model.relation))
+    kbc = torch.nn.ModuleDict({"embeddings": torch.nn.ModuleList(tables)})
+    optimizer = torch.optim.Adagrad(kbc.parameters())
+    state = {"model_state_dict": kbc.state_dict(), "optimizer": optimizer.state_dict()}
+    torch.save(state, path, _use_new_zipfile_serialization=zipped)
+    assert torch.equal(read_checkpoint(path, world).entity, model.entity)
+
+
 def test_a_checkpoint_of_other_data_is_refused(tmp_path, world):
     model, path = trained(ComplEx, world), tmp_path / "model.pt"
     for entity, relation, message in (
