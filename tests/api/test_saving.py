@@ -1,5 +1,11 @@
 import json
+import multiprocessing
 import os
+import resource
+import shutil
+import signal
+import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -107,3 +113,65 @@ def test_a_full_disk_leaves_the_old_model(fitted, saved, monkeypatch, failing_wr
     with pytest.raises(OSError, match="No space"):
         fitted("ckgc").save(saved)
     assert scores(cqa.load(saved)) == pytest.approx(scores(fitted("posterior")), rel=1e-4)
+
+
+def contents(folder):
+    """What tells one model from another, once ``load`` has accepted the folder."""
+    return cqa.load(folder, "cpu").method, (folder / "model.json").read_bytes()
+
+
+def in_a_fork(function, *args):
+    process = multiprocessing.get_context("fork").Process(target=function, args=args, daemon=True)
+    process.start()
+    process.join(300)
+    return process.exitcode
+
+
+@pytest.fixture
+def replacement(tmp_path):
+    """A reasoner, the folder of an older model, and the contents before and after a save."""
+    reasoner = cqa.load(SAVED / "v1-ckgc", "cpu")
+    reasoner.save(tmp_path / "new")
+    folder = shutil.copytree(SAVED / "v1-posterior", tmp_path / "model")
+    return reasoner, folder, contents(folder), contents(tmp_path / "new")
+
+
+def test_a_kill_after_any_file_operation_leaves_a_whole_model(replacement):
+    reasoner, folder, old, new = replacement
+    operations = {"mkdir", "open", "write", "flush", "fsync", "__exit__", "replace", "unlink"}
+
+    def save_and_die(step):
+        steps = count()
+
+        def watch(frame, event, function):
+            if event == "c_return" and function.__name__ in operations and next(steps) == step:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        sys.setprofile(watch)
+        reasoner.save(folder)
+        sys.setprofile(None)
+
+    found = []
+    while code := in_a_fork(save_and_die, len(found)):
+        assert code == -signal.SIGKILL
+        found.append(contents(folder))
+        reasoner.save(folder)
+        assert contents(folder) == new and len(list(folder.iterdir())) == 2
+        shutil.rmtree(folder)
+        shutil.copytree(SAVED / "v1-posterior", folder)
+    assert set(found) == {old, new} and len(found) >= 12
+    assert found == sorted(found, key=new.__eq__)
+
+
+@pytest.mark.parametrize("room", [0, 1000, -1])
+def test_a_write_that_the_system_cuts_short_leaves_the_old_model(replacement, room):
+    reasoner, folder, old, _ = replacement
+    largest = max(file.stat().st_size for file in folder.with_name("new").iterdir())
+
+    def save():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room % largest,) * 2)
+        with pytest.raises(OSError, match="too large"):
+            reasoner.save(folder)
+
+    assert in_a_fork(save) == 0
+    assert contents(folder) == old and not list(folder.glob(".draft*"))
