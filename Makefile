@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint sparse
+.PHONY: demo test lint docs sparse
 
 demo: .venv/.base
 	$(BIN)/pyg-cqa demo
@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.base
+	$(BIN)/python docs/build_api.py
 
 # torch-scatter and torch-sparse come as source only: this compiles for some minutes.
 sparse: .venv/.base
