@@ -14,6 +14,7 @@ from .api.fitting import fit as fit
 from .api.reasoner import Reasoner as Reasoner
 from .api.reasoner import load as load
 from .data.knowledge_graph import KnowledgeGraph as KnowledgeGraph
+from .distributed import together as together
 from .errors import CQAError as CQAError
 from .errors import CQAWarning as CQAWarning
 from .errors import DataError as DataError

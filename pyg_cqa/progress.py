@@ -1,5 +1,6 @@
 """Progress bars. They go to stderr, and only when it is a terminal."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,10 +11,15 @@ from rich.progress import Progress
 console = Console(stderr=True)
 
 
+def is_first_process() -> bool:
+    """Whether this is the one process that reports, of those that ``torchrun`` started."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 @contextmanager
 def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Show a bar while the block runs; yields the function that advances it."""
-    if not console.is_terminal:
+    if not console.is_terminal or not is_first_process():
         yield lambda _: None
         return
     with Progress(console=console, transient=True, redirect_stdout=False) as progress:

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 from pyg_cqa.api.state import State
 from pyg_cqa.data.alignment import Alignment
 from pyg_cqa.data.knowledge_graph import KNOWN_FACTS, KnowledgeGraph, directed_edges
 from pyg_cqa.data.query_set import QuerySet
-from pyg_cqa.errors import DataError
+from pyg_cqa.errors import DataError, check_choice
 from pyg_cqa.io.betae import has_queries, read_betae_queries
 from pyg_cqa.metrics.evaluation import evaluate
 from pyg_cqa.metrics.report import Report
@@ -18,15 +19,24 @@ from pyg_cqa.reasoning.fuzzy_model import FuzzyModel
 from pyg_cqa.reasoning.sampler import sample_queries
 from pyg_cqa.reasoning.symbolic import SPLIT_FACTS, SymbolicEngine
 
-Data = KnowledgeGraph | str | PathLike[str]
 _SAMPLED_QUERIES = 1000
 
 
-def open_data(data: Data) -> tuple[KnowledgeGraph, Path | None]:
-    """The graph, and the path where its queries may be."""
-    if isinstance(data, KnowledgeGraph):
-        return data, None
-    return KnowledgeGraph.read(data), Path(data).expanduser()
+class Opened(NamedTuple):
+    """A graph, and the path where its queries may be."""
+
+    kg: KnowledgeGraph
+    folder: Path | None
+
+
+Data = KnowledgeGraph | Opened | str | PathLike[str]
+
+
+def open_data(data: Data) -> Opened:
+    """Read ``data``, unless that is done."""
+    if not isinstance(data, KnowledgeGraph | Opened):
+        return Opened(KnowledgeGraph.read(data), Path(data).expanduser())
+    return data if isinstance(data, Opened) else Opened(data, None)
 
 
 def run_benchmark(
@@ -40,10 +50,9 @@ def run_benchmark(
     queries: QuerySet | None,
 ) -> Report:
     """See :meth:`pyg_cqa.Reasoner.evaluate`."""
-    if split not in ("valid", "test"):
-        raise DataError(f"unknown split {split!r}; use valid or test")
-    if facts not in (None, *KNOWN_FACTS):
-        raise DataError(f"unknown facts {facts!r}; use one of {', '.join(KNOWN_FACTS)}")
+    check_choice("split", split, ("valid", "test"), DataError)
+    if facts is not None:
+        check_choice("facts", facts, KNOWN_FACTS, DataError)
     if num_queries is not None and num_queries < 1:
         raise DataError(f"the number of queries must be 1 or more, got {num_queries}")
     source, folder = open_data(data)

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import math
-import time
 import warnings
 from dataclasses import replace
 from numbers import Integral, Real
@@ -19,7 +18,8 @@ from pyg_cqa.api.methods import FIT_METHOD, Job
 from pyg_cqa.api.predictors import adopt_predictor, train_predictor
 from pyg_cqa.api.reasoner import Reasoner
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
-from pyg_cqa.errors import CQAError, CQAWarning, DataError
+from pyg_cqa.distributed import clock
+from pyg_cqa.errors import CQAError, CQAWarning, DataError, check_choice
 from pyg_cqa.metrics.link_prediction import link_validator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.training.checkpoints import checkpointing
@@ -73,7 +73,8 @@ def fit(
         device: By default CUDA if there is one.
         checkpoints: A folder in which training saves itself. The same call resumes from it.
     """
-    started = time.monotonic()
+    started = clock()
+    check_choice("method", method, FIT_METHOD)
     family = family_name(family)
     cuts = _given(threshold=threshold, logic=logic)
     steps = _given(alpha=alpha, adapt=None if adapt else False)
@@ -97,13 +98,12 @@ def fit(
         share = min(_HELD_OUT_SHARE, _MAX_HELD_OUT / len(kg.splits["train"]))
         # A folder's training queries have the facts that are now held out among their answers.
         kg, folder = kg.hold_out(share, seed=seed), None
-    name = "quick" if isinstance(preset, Recipe) else preset
-    recipe = preset_recipe(kg, method, name, family=family, cuda=device.type == "cuda")
-    recipe = preset if isinstance(preset, Recipe) else recipe
+    if not isinstance(preset, Recipe):
+        preset = preset_recipe(kg, method, preset, family=family, cuda=device.type == "cuda")
     recipe = replace(
-        recipe,
-        fuzzy=replace(recipe.fuzzy, **cuts),
-        adaptation=recipe.adaptation if adapt else None,
+        preset,
+        fuzzy=replace(preset.fuzzy, **cuts),
+        adaptation=preset.adaptation if adapt else None,
         **_given(alpha=alpha, **shape),
     )
     limit = math.inf if time_limit is None else time_limit
@@ -124,7 +124,7 @@ def fit(
         job = Job(kg, folder, adopted.requires_grad_(False), recipe, seed, started + limit)
         reasoner = Reasoner(kg, FIT_METHOD[method](job), method)
         report |= _summary(kg, adopted, pretrained)
-    reasoner.report = report | {"seconds": time.monotonic() - started}
+    reasoner.report = report | {"seconds": clock() - started}
     logger.info("%s", reasoner.summary())
     if reasoner.report["too_small"]:
         warnings.warn(

@@ -1,7 +1,6 @@
 """Each method's steps, from a trained link predictor to a query model."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from pyg_cqa import nn, training
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_set import QuerySet
+from pyg_cqa.distributed import clock
 from pyg_cqa.io.betae import has_queries, read_betae_queries
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.nn.query_model import QueryModel
@@ -36,7 +36,7 @@ class Job:
     @property
     def time_left(self) -> float | None:
         """Seconds; a little even past the deadline, so that every stage takes a step."""
-        return None if self.deadline == math.inf else max(0.1, self.deadline - time.monotonic())
+        return None if self.deadline == math.inf else max(0.1, self.deadline - clock())
 
     def training_queries(self, shapes: Sequence[str]) -> QuerySet:
         """The folder's training queries of these shapes, or else drawn ones."""

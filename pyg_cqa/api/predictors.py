@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 import warnings
 from dataclasses import asdict
 from os import PathLike
@@ -12,6 +11,7 @@ import torch
 
 from pyg_cqa import nn
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.distributed import clock
 from pyg_cqa.errors import CQAError, CQAWarning, ModelError
 from pyg_cqa.io.checkpoint import read_checkpoint
 from pyg_cqa.metrics.fit_check import (
@@ -32,11 +32,11 @@ def train_predictor(
     best = None
     for settings in recipe.pretraining:
         model = kind(kg.num_nodes, kg.num_edge_types, recipe.rank).to(device)
-        history = pretrain(model, kg, settings, seed=seed, time_limit=deadline - time.monotonic())
+        history = pretrain(model, kg, settings, seed=seed, time_limit=deadline - clock())
         score = max(history.scores, default=-math.inf)
         if best is None or score > best[0]:
             best = score, model, asdict(settings) | {"best_epoch": history.best_epoch}
-        if not history.scores or time.monotonic() > deadline:
+        if not history.scores or clock() > deadline:
             break
     if best is None:
         raise CQAError("the recipe has no pretraining settings")

@@ -15,6 +15,7 @@ from pyg_cqa.api.edits import Facts, edited_facts, encode_facts
 from pyg_cqa.api.state import State, pack, unpack
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_set import QuerySet
+from pyg_cqa.distributed import on_first
 from pyg_cqa.errors import CQAError, ModelError, QueryError
 from pyg_cqa.io.model_folder import MANIFEST, read_model, write_model
 from pyg_cqa.kernels.cpu import fork_safe
@@ -99,38 +100,38 @@ class Reasoner:
             new_only: Leave out the answers that the stored facts already give.
             candidates: Rank only these entities, given by name or label.
         """
-        if isinstance(query, str | Query) or not isinstance(query, Iterable):
-            return self.ask([query], k, new_only=new_only, candidates=candidates)[0]
+        single = isinstance(query, str | Query) or not isinstance(query, Iterable)
         if k is not None and (not hasattr(k, "__index__") or k < 1):
             raise QueryError(f"k must be a whole number from 1 up, got {k!r}")
         allowed = torch.full((self.kg.num_nodes,), candidates is None)
         if candidates is not None:
             names = [candidates] if isinstance(candidates, str | int) else candidates
             allowed[[self._entity(name) for name in names]] = True
-        questions = [self._read(item) for item in query]
+        queries: Any = [query] if single else query
+        questions = [self._read(item) for item in queries]
         groups: dict[Shape, list[int]] = {}
         for i, (shape, _, _) in enumerate(questions):
             groups.setdefault(shape, []).append(i)
         results: dict[int, Answers] = {}
         for shape, members in groups.items():
-            for batch in torch.tensor(members).split(self.model.batch_size):
+            step = self.model.batch_size
+            for batch in (members[i : i + step] for i in range(0, len(members), step)):
                 ids = torch.tensor([questions[i][1] for i in batch], dtype=torch.long)
-                scores, known, exact = self._score(shape, ids)
-                for row, i in enumerate(batch.tolist()):
+                for i, scores, known, exact in zip(batch, *self._score(shape, ids), strict=True):
                     own_shape, own_ids, limit = questions[i]
                     count = min((n for n in (k, limit) if n is not None), default=_DEFAULT_K)
-                    listed = allowed & ~known[row] if new_only else allowed
-                    best = best_columns(scores[row], known[row], listed, count)
+                    listed = allowed & ~known if new_only else allowed
+                    best = best_columns(scores, known, listed, count)
                     explain = partial(self._explain, own_shape, own_ids, self._edits)
-                    rows = best.tolist(), scores[row, best].tolist(), known[row, best].tolist()
-                    names, is_exact = self.kg.entities, bool(exact[row])
+                    rows = best.tolist(), scores[best].tolist(), known[best].tolist()
+                    names, is_exact = self.kg.entities, bool(exact)
                     results[i] = Answers(
                         [
                             Answer(names[e], score, flag, names.label(e), is_exact, explain)
                             for e, score, flag in zip(*rows, strict=True)
                         ]
                     )
-        return [results[i] for i in range(len(questions))]
+        return results[0] if single else [results[i] for i in range(len(questions))]
 
     def explain(self, query: str | Query, entity: str) -> Explanation:
         """Why ``entity`` is, or is not, an answer to ``query``."""
@@ -205,7 +206,7 @@ class Reasoner:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a model folder. A model already there is replaced; nothing else ever is."""
-        write_model(Path(folder).expanduser(), *pack(self._state))
+        on_first(lambda: write_model(Path(folder).expanduser(), *pack(self._state)))
 
     def __repr__(self) -> str:
         return f"Reasoner(method={self.method!r}, kg={self.kg})"

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import pyg_cqa as cqa
+from pyg_cqa.progress import is_first_process
 
 if TYPE_CHECKING:
     from pyg_cqa.reasoning.fuzzy_model import FuzzyModel
@@ -75,32 +76,32 @@ def fit(
     labels: Annotated[Path | None, Option(help="A file of names and display labels.")] = None,
 ) -> None:
     """Train a model on a graph, and save it. If it is stopped, the same command resumes."""
-    from pyg_cqa.io.betae import is_betae_folder
+    from pyg_cqa.api.benchmark import Opened
+    from pyg_cqa.distributed import on_first
     from pyg_cqa.io.model_folder import require_writable
     from pyg_cqa.training.checkpoints import remove_checkpoints
 
-    require_writable(output.expanduser())
     checkpoints = Path(f"{output.expanduser().resolve()}.checkpoints")
-    kg = _read(data, columns, separator, labels)
-    reasoner = cqa.fit(
-        data if is_betae_folder(data) else kg,  # A path brings the folder's training queries.
-        method.lower(),
-        preset=preset.lower(),
-        predictor=predictor,
-        family=family,
-        rank=rank,
-        threshold=threshold,
-        adapt=adapt,
-        alpha=alpha,
-        logic=logic,
-        time_limit=time_limit,
-        seed=seed,
-        device=device,
-        checkpoints=checkpoints,
-    )
-    reasoner.set_labels(kg.entities.labels, kg.relations.labels)
-    reasoner.save(output)
-    remove_checkpoints(checkpoints)
+    with cqa.together():
+        on_first(lambda: require_writable(output.expanduser()))
+        reasoner = cqa.fit(
+            Opened(_read(data, columns, separator, labels), data.expanduser()),
+            method.lower(),
+            preset=preset.lower(),
+            predictor=predictor,
+            family=family,
+            rank=rank,
+            threshold=threshold,
+            adapt=adapt,
+            alpha=alpha,
+            logic=logic,
+            time_limit=time_limit,
+            seed=seed,
+            device=device,
+            checkpoints=checkpoints,
+        )
+        reasoner.save(output)
+        on_first(lambda: remove_checkpoints(checkpoints))
     logger.info("Saved the model in %s", output)
 
 
@@ -124,18 +125,22 @@ def evaluate(
     separator: Separator = None,
 ) -> None:
     """Print filtered MRR and Hits@k by query shape."""
-    reasoner = cqa.load(model, device)
-    if memory is not None:
-        _fuzzy(reasoner, "--memory").configure(memory_budget=int(memory * 2**30))
-    if min_source is not None:
-        _fuzzy(reasoner, "--min-source").configure(min_source=min_source)
-    if backend is not None:
-        _fuzzy(reasoner, "--backend").configure(backend=backend)
-    source = data if columns is None and separator is None else _read(data, columns, separator)
-    report = reasoner.evaluate(
-        source, split, facts=facts, ties=ties, shapes=_shapes(shapes), num_queries=n
-    )
-    print(json.dumps(report.to_dict()) if as_json else report)
+    from pyg_cqa.api.benchmark import Opened
+
+    with cqa.together():
+        reasoner = cqa.load(model, device)
+        if memory is not None:
+            _fuzzy(reasoner, "--memory").configure(memory_budget=int(memory * 2**30))
+        if min_source is not None:
+            _fuzzy(reasoner, "--min-source").configure(min_source=min_source)
+        if backend is not None:
+            _fuzzy(reasoner, "--backend").configure(backend=backend)
+        source = Opened(_read(data, columns, separator), data.expanduser())
+        report = reasoner.evaluate(
+            source, split, facts=facts, ties=ties, shapes=_shapes(shapes), num_queries=n
+        )
+    if is_first_process():
+        print(json.dumps(report.to_dict()) if as_json else report)
 
 
 @app.command()

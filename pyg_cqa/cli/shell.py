@@ -7,7 +7,7 @@ import warnings
 
 from pyg_cqa.cli.commands import app
 from pyg_cqa.errors import CQAError
-from pyg_cqa.progress import console
+from pyg_cqa.progress import console, is_first_process
 from pyg_cqa.text import printable
 
 
@@ -24,7 +24,7 @@ def main() -> None:
     """Run the command line."""
     logger = logging.getLogger("pyg_cqa")
     logger.handlers, logger.propagate = [_Stderr()], False
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.vocabulary import Vocabulary
-from pyg_cqa.errors import DataError
+from pyg_cqa.errors import DataError, check_choice
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.query.shape import Shape, relabel, split
 from pyg_cqa.query.tree import Query
@@ -50,8 +50,8 @@ class KnowledgeGraph:
     ) -> None:
         self.entities = _vocabulary(entities, "entity")
         self.relations = _vocabulary(relations, "relation")
-        if unknown := set(splits) - set(SPLITS):
-            raise DataError(f"unknown split {min(unknown)!r}; use {', '.join(SPLITS)}")
+        for name in splits:
+            check_split(name)
         if self.num_nodes**2 * self.num_edge_types >= 2**63:
             raise DataError("entities x entities x relations must stay below 2^62")
         self.splits: dict[str, Tensor] = {}
@@ -184,9 +184,7 @@ class KnowledgeGraph:
 
     def triples(self, facts: str = "train") -> Tensor:
         """The ``[facts, 3]`` ids of one split, of several joined by ``+``, or of ``"none"``."""
-        if facts not in (*SPLITS, *get_args(Facts)):
-            choices = ", ".join(dict.fromkeys((*get_args(Facts), *SPLITS)))
-            raise DataError(f"unknown facts {facts!r}; use one of {choices}")
+        check_choice("facts", facts, dict.fromkeys((*get_args(Facts), *SPLITS)), DataError)
         parts = [self.splits[name] for name in facts.split("+") if name != "none"]
         return torch.cat([self.splits["train"][:0], *parts])
 
@@ -267,8 +265,7 @@ class KnowledgeGraph:
 
 def check_split(split: str) -> None:
     """Refuse a name that is none of :data:`SPLITS`."""
-    if split not in SPLITS:
-        raise DataError(f"unknown split {split!r}; use one of {', '.join(SPLITS)}")
+    check_choice("split", split, SPLITS, DataError)
 
 
 def directed_edges(triples: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph, check_split
 from pyg_cqa.data.query_batch import Transform
 from pyg_cqa.datasets.query_dataset import QueryDataset
-from pyg_cqa.errors import DataError
+from pyg_cqa.errors import DataError, check_choice
 from pyg_cqa.io.betae import has_queries, is_betae_folder, read_betae_queries
 from pyg_cqa.io.expansion import check_zip
 from pyg_cqa.progress import progress_bar
@@ -79,8 +79,7 @@ class _Official(BetaEDataset):
             transform: Applied to each graph.
             version: ``betae``, or Query2Box's queries, which have no negation: ``q2b``.
         """
-        if version not in VERSIONS:
-            raise DataError(f"unknown version {version!r}; use {' or '.join(VERSIONS)}")
+        check_choice("version", version, VERSIONS, DataError)
         check_split(split)
         root = Path(root).expanduser()
         folder = root if is_betae_folder(root) else root / f"{self.name}-{version}"

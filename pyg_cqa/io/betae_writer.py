@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_cqa.data.knowledge_graph import SPLITS, KnowledgeGraph
+from pyg_cqa.data.knowledge_graph import SPLITS, KnowledgeGraph, check_split
 from pyg_cqa.data.query_set import QuerySet
 from pyg_cqa.errors import DataError
 from pyg_cqa.io.labels import write_labels
@@ -23,8 +23,8 @@ def write_betae(folder: str | Path, kg: KnowledgeGraph, queries: Mapping[str, Qu
     """
     folder = Path(folder).resolve()
     require_unused(folder)
-    if unknown := set(queries) - set(SPLITS):
-        raise DataError(f"unknown split {min(unknown)!r}; use {', '.join(SPLITS)}")
+    for split in queries:
+        check_split(split)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
         draft = Path(scratch, "draft")

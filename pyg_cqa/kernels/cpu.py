@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
+from numba.extending import intrinsic
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
@@ -31,6 +32,16 @@ _MIN_PARALLEL_WORK = 400_000
 def kernel(function: F) -> F:
     """Compile a serial loop with Numba, once per machine."""
     return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+
+
+@intrinsic
+def reinterpret(_: Any, value: Any) -> Any:
+    """A float32's bits as an int32, or the reverse. For use in a kernel."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    return (numba.int32 if value == numba.float32 else numba.float32)(value), generate
 
 
 class _Workers:
@@ -145,11 +156,12 @@ def parallel_range(loop: Callable[..., None], size: int, work: float, *args: Any
     deque(parallel_map(lambda span: loop(*span, *arrays), bounds), maxlen=0)
 
 
-def blocks(size: int, limit: int, device: torch.device | None = None) -> list[slice]:
-    """``range(size)`` cut into equal slices of at most ``limit``, as many for each thread."""
+def blocks(span: int | slice, limit: int, device: torch.device | None = None) -> list[slice]:
+    """``span`` or ``range(span)`` in equal slices of at most ``limit``, as many a thread."""
+    first, size = (span.start, span.stop - span.start) if isinstance(span, slice) else (0, span)
     threads = num_threads(device) if size >= 16 else 1
     parts = min(size, -(-size // (max(limit, 1) * threads)) * threads)
-    return [slice(size * i // parts, size * (i + 1) // parts) for i in range(parts)]
+    return [slice(first + size * i // parts, first + size * (i + 1) // parts) for i in range(parts)]
 
 
 def empty(*size: int, device: torch.device | None = None) -> Tensor:
@@ -157,11 +169,3 @@ def empty(*size: int, device: torch.device | None = None) -> Tensor:
     if device is not None and device.type != "cpu":
         return torch.empty(size, dtype=torch.float32, device=device)
     return torch.from_numpy(np.empty(size, dtype=np.float32))
-
-
-def inner_products(query: Tensor, table: Tensor) -> Tensor:
-    """``query @ table.T``; on a CPU by NumPy's BLAS, which outruns torch's on AMD processors."""
-    needs_grad = torch.is_grad_enabled() and (query.requires_grad or table.requires_grad)
-    if needs_grad or not (query.is_cpu and query.dtype == table.dtype == torch.float32):
-        return query @ table.T
-    return torch.from_numpy(query.detach().numpy() @ table.detach().numpy().T)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from pyg_cqa.errors import CQAError
+from pyg_cqa.errors import CQAError, check_choice
 from pyg_cqa.kernels.cpu import empty
 from pyg_cqa.kernels.sparse_rows import SparseRows
 
@@ -107,8 +107,8 @@ class _MaxProduct(torch.autograd.Function):
 @cache
 def find_backend(name: str | None, device: torch.device) -> Backend:
     """The named backend, or the fastest one that works on ``device``."""
-    if name is not None and name not in BACKENDS:
-        raise CQAError(f"unknown backend {name!r}; use one of {', '.join(BACKENDS)}")
+    if name is not None:
+        check_choice("backend", name, BACKENDS)
     problems = []
     for candidate in [name] if name else BACKENDS[device.type != "cuda" :]:
         try:

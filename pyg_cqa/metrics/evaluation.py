@@ -3,12 +3,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from pyg_cqa.data.query_set import QuerySet
+from pyg_cqa.data.query_set import QuerySet, QueryTable
+from pyg_cqa.distributed import share, world_size
 from pyg_cqa.errors import DataError
 from pyg_cqa.metrics.ranks import RankMetrics
 from pyg_cqa.metrics.report import Report
 from pyg_cqa.nn.query_model import QueryModel
 from pyg_cqa.progress import progress_bar
+from pyg_cqa.query.shape import column
+from pyg_cqa.query.tree import Anchor, Projection
 
 
 @torch.no_grad()
@@ -33,21 +36,32 @@ def evaluate(
     if not tables:
         raise DataError("there is no query with a hard answer to evaluate on")
     step = batch_size or model.batch_size
-    shapes, counts = {}, {}
+    tallies = {table.shape.name: RankMetrics(hits, ties) for table in tables}
     was_training = model.training
     try:
         model.eval()
         with progress_bar("Evaluating", sum(map(len, tables))) as advance:
-            for table in tables:
-                metrics = RankMetrics(hits, ties)
-                # Queries with the same relations share rows, so they go in the same batch.
-                order = torch.from_numpy(np.lexsort(table.ids.numpy().T))
-                for index in order.split(step):
+            for table, metrics in zip(tables, tallies.values(), strict=True):
+                order = _by_relations(table)[share(len(table))]
+                for index in order.split(step) if len(order) else ():
                     batch = table[index]
                     metrics.update(model.score(batch.shape, batch.ids), batch.easy, batch.hard)
-                    advance(len(batch))
-                shapes[table.shape.name] = metrics.compute()
-                counts[table.shape.name] = metrics.num_queries
+                    advance(len(batch) * world_size())
     finally:
         model.train(was_training)
+    for metrics in tallies.values():
+        metrics.add_up_processes()
+    shapes = {name: metrics.compute() for name, metrics in tallies.items()}
+    counts = {name: metrics.num_queries for name, metrics in tallies.items()}
     return Report(shapes, counts, ties, model.facts)
+
+
+def _by_relations(table: QueryTable) -> torch.Tensor:
+    """An order in which neighbours, in a batch or in a process, need the same rows."""
+    later_hops = [
+        column(node)
+        for node in table.shape.tree.walk()
+        if isinstance(node, Projection) and not isinstance(node.operand, Anchor)
+    ]
+    keys = table.ids.numpy().T
+    return torch.from_numpy(np.lexsort([*keys, *keys[sorted(later_hops)]]))

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.ragged import Ragged
-from pyg_cqa.errors import CQAError
+from pyg_cqa.distributed import add_up
+from pyg_cqa.errors import CQAError, check_choice
 from pyg_cqa.kernels.rank import count_rivals, refuse_nan
 from pyg_cqa.kernels.sparse_rows import require_range
 
@@ -23,8 +24,7 @@ def filtered_ranks(scores: Tensor, easy: Ragged, hard: Ragged, ties: str = "pess
         hard: Answers to rank. They are filtered from each other's rankings.
         ties: ``pessimistic``, ``mean`` or ``optimistic``.
     """
-    if ties not in TIE_RULES:
-        raise CQAError(f"unknown tie rule {ties!r}; use one of {', '.join(TIE_RULES)}")
+    check_choice("tie rule", ties, TIE_RULES)
     if scores.dim() != 2 or not len(scores) == len(easy) == len(hard):
         raise CQAError(f"scores {list(scores.shape)} do not fit answers to {len(hard)} queries")
     for ids in easy.values, hard.values:
@@ -62,6 +62,12 @@ class RankMetrics:
         per_answer = torch.stack([1 / ranks, *(ranks <= k for k in self.hits)])
         self.totals += (per_answer / sizes.repeat_interleave(sizes)).sum(dim=1)
         self.num_queries += int((sizes > 0).sum())
+
+    def add_up_processes(self) -> None:
+        """Inside :func:`pyg_cqa.together`, take in the other processes' batches. Call it once."""
+        count = torch.tensor(self.num_queries)
+        add_up([self.totals, count])
+        self.num_queries = int(count)
 
     def compute(self) -> dict[str, float]:
         """``mrr`` and each ``hits@k``, as fractions."""

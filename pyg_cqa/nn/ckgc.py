@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.errors import ModelError
+from pyg_cqa.kernels.epilogue import exponentiate
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
 
@@ -50,21 +51,23 @@ class CKGCCalibrator(Calibrator):
         if not self.normalize:
             return scores.sigmoid()
         count = self.graph_on(scores.device).count(head, relation).clamp(min=self.alpha)
-        if scores.requires_grad:
-            return (scores.softmax(dim=1) * count[:, None]).clamp(max=1)
-        return torch.softmax(scores, 1, out=scores).mul_(count[:, None]).clamp_(max=1)
+        powers, _, total = exponentiate(scores)
+        return _scaled(powers, count / total)
 
     def adapted(self, memberships: Tensor, head: Tensor, relation: Tensor) -> Tensor:
         """Step 3."""
         if self.w is None:
             return memberships
-        weight = (1 + self.w[relation, head]).clamp(min=1e-5)[:, None]
-        if torch.is_grad_enabled():
-            return (memberships * weight).clamp(max=1)
-        return memberships.mul_(weight).clamp_(max=1)
+        return _scaled(memberships, (1 + self.w[relation, head]).clamp(min=1e-5))
 
     def config(self) -> dict[str, Any]:
         return {"alpha": self.alpha, "normalize": self.normalize, "adapt": self.w is not None}
+
+
+def _scaled(rows: Tensor, factor: Tensor) -> Tensor:
+    if rows.requires_grad or factor.requires_grad:
+        return (rows * factor[:, None]).clamp(max=1)
+    return rows.mul_(factor[:, None]).clamp_(max=1)
 
 
 def check_alpha(alpha: float) -> None:

@@ -1,3 +1,4 @@
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -5,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyg_cqa.kernels.entity_features import LOG_COUNT, NUM_FEATURES
+from pyg_cqa.kernels.epilogue import bilinear, capped_sigmoid, log_sum_exp
 from pyg_cqa.kernels.rules import NUM_EVIDENCE
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
@@ -88,35 +90,33 @@ class PosteriorCalibrator(Calibrator):
         self._columns: tuple[Any, dict[int, Tensor]] = None, {}
 
     def forward(self, scores: Tensor, head: Tensor, relation: Tensor) -> Tensor:
-        log_share, features = self.normalize(scores, head, relation)
+        logit = scores.detach().clone() if scores.requires_grad else scores.contiguous()
+        normalizer, features = self.normalize(logit, head, relation)
         row, weight = self.row_terms(features, relation)
         types, counts = (part.tolist() for part in relation.unique_consecutive(return_counts=True))
-        runs = zip(types, log_share.split(counts), row.split(counts), strict=True)
-        parts = [self.logit(s, terms, self._all_column_terms(r)) for r, s, terms in runs]
-        logit = parts[0] if len(parts) == 1 else torch.cat([log_share[:0], *parts])
+        for r, count, stop in zip(types, counts, accumulate(counts), strict=True):
+            run, columns = slice(stop - count, stop), self._all_column_terms(r)
+            logit[run] = self.logit(logit[run], normalizer[run], row[run], columns)
         items, value = self.evidence.of_pairs(head, relation)
         where, tail, feature = items.T
         offset = self.evidence_terms(weight, relation, where, feature) * value
         logit.view(-1).index_add_(0, where * self.num_nodes + tail, offset)
-        if logit.requires_grad:
-            return logit.sigmoid().clamp(max=MAX_PREDICTION)
-        return logit.sigmoid_().clamp_(max=MAX_PREDICTION)
+        return capped_sigmoid(logit, MAX_PREDICTION)
 
     @torch.no_grad()
     def normalize(self, scores: Tensor, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
-        """:math:`s` for all tails, and each row's features. ``scores`` is overwritten."""
-        facts = self.graph_on(scores.device).gather(head, relation)
-        scores = scores.clone() if scores.requires_grad else scores
-        top, of_facts = scores.amax(dim=1), scores[facts]
-        scores[facts] = top[facts[0]] - 80
-        best = scores.amax(dim=1)
-        scores.sub_(best[:, None]).clamp_(min=-60)
-        spread = scores.exp().sum(dim=1).log()
-        normalizer = best + spread
-        scores.sub_(spread[:, None])[facts] = of_facts - normalizer[facts[0]]
-        odds = torch.zeros_like(best).index_add_(0, facts[0], scores[facts].clamp(max=20).exp())
+        """Each row's logsumexp over the tails that are not training facts, and its features."""
+        row, tail = self.graph_on(scores.device).gather(head, relation)
+        of_facts = scores[row, tail]
+        # Far below the rest but finite, since every tail may be a fact.
+        top = scores.new_full(head.shape, -torch.inf).scatter_reduce_(0, row, of_facts, "amax")
+        scores[row, tail] = top[row] - 80
+        best, spread = log_sum_exp(scores)
+        scores[row, tail], normalizer = of_facts, best + spread
+        odds = (of_facts - normalizer[row]).clamp_(max=20).exp_()
+        odds = torch.zeros_like(best).index_add_(0, row, odds)
         own = torch.stack([normalizer, odds.log1p(), spread], dim=1)
-        return scores, torch.cat([self.evidence.of_entities(head, relation), own], dim=1)
+        return normalizer, torch.cat([self.evidence.of_entities(head, relation), own], dim=1)
 
     def row_terms(self, features: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """(a, b, 1, u) and the evidence weights of each row."""
@@ -132,11 +132,9 @@ class PosteriorCalibrator(Calibrator):
         return torch.cat([_slope(a), torch.ones_like(b), b, u], dim=1)
 
     @staticmethod
-    def logit(log_share: Tensor, row: Tensor, column: Tensor) -> Tensor:
-        """The dense terms, for rows ``[batch, tails]`` and columns ``[(batch,) terms, tails]``."""
-        slope = row[:, :1] + column[..., 0, :]
-        bias = (row[:, None, 1:] @ column[..., 1:, :])[:, 0]
-        return bias.addcmul_(slope, log_share - _PIVOT)
+    def logit(scores: Tensor, normalizer: Tensor, row: Tensor, column: Tensor) -> Tensor:
+        """The dense terms, for rows ``[batch, terms]`` and columns ``[(batch,) terms, tails]``."""
+        return bilinear(scores, normalizer + _PIVOT, row, column)
 
     def evidence_terms(
         self, weight: Tensor, relation: Tensor, where: Tensor, feature: Tensor

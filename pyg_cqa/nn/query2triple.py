@@ -10,7 +10,7 @@ from pyg_cqa.data.query_batch import QueryBatcher
 from pyg_cqa.data.query_data import NodeType, QueryData
 from pyg_cqa.data.query_set import check_ids
 from pyg_cqa.data.query_structure import augment
-from pyg_cqa.errors import ModelError, QueryError
+from pyg_cqa.errors import ModelError, QueryError, check_choice
 from pyg_cqa.kernels.cpu import blocks, empty, parallel_map
 from pyg_cqa.nn.cpu_layers import Dropout, Linear, linear
 from pyg_cqa.nn.predictors.base import Factorization, LinkPredictor
@@ -71,8 +71,7 @@ class Query2Triple(QueryModel):
             )
         if num_layers < 1:
             raise ModelError(f"num_layers must be 1 or more, got {num_layers}")
-        if init not in ("normal", "spectral"):
-            raise ModelError(f"unknown init {init!r}; use normal or spectral")
+        check_choice("init", init, ("normal", "spectral"), ModelError)
         self._config = {
             "hidden_channels": hidden_channels,
             "num_layers": num_layers,

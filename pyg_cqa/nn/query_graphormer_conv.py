@@ -3,7 +3,7 @@ from torch import Tensor
 from torch_geometric.utils import cumsum
 
 from pyg_cqa.data.query_structure import ADJACENT_VIRTUAL_CODES, NUM_VIRTUAL_CODES, VIRTUAL
-from pyg_cqa.errors import DataError, ModelError
+from pyg_cqa.errors import DataError, ModelError, check_choice
 from pyg_cqa.kernels.sparse_rows import expand_ranges
 from pyg_cqa.nn.cpu_layers import Dropout, Linear
 from pyg_cqa.nn.graph_attention import Pairs, attention
@@ -43,8 +43,7 @@ class QueryGraphormerConv(torch.nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        if encoding not in ENCODINGS:
-            raise ModelError(f"unknown encoding {encoding!r}; use one of {', '.join(ENCODINGS)}")
+        check_choice("encoding", encoding, ENCODINGS, ModelError)
         if min(channels, heads) < 1 or channels % heads:
             raise ModelError(f"{heads} heads cannot share {channels} channels; give a divisor")
         if max_distance < 1 or not 0 <= dropout < 1:

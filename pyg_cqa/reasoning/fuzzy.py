@@ -7,7 +7,8 @@ from pyg_cqa.kernels import bitset
 from pyg_cqa.kernels.cpu import empty
 from pyg_cqa.kernels.projection import max_product
 from pyg_cqa.kernels.sparse_rows import SparseRows
-from pyg_cqa.query.tree import Exists, Not
+from pyg_cqa.query.shape import column
+from pyg_cqa.query.tree import Anchor, Exists, Not, Projection, Query
 from pyg_cqa.reasoning.executor import Executor, Frame
 from pyg_cqa.reasoning.logic import LOGICS
 from pyg_cqa.reasoning.parallel_edges import parallel_edges, project_parallel
@@ -15,6 +16,7 @@ from pyg_cqa.reasoning.predicted_rows import PredictedRows
 from pyg_cqa.reasoning.symbolic import BitsetExecutor
 
 _CHUNK_ENTRIES = 2**23
+_PREFETCHED_ROWS = 32
 
 
 class FuzzyExecutor(Executor[Tensor]):
@@ -28,6 +30,24 @@ class FuzzyExecutor(Executor[Tensor]):
         self.rows, self.facts, self.settings = rows, facts, rows.settings
         self.logic = LOGICS[rows.settings.logic]
         self.exact = torch.ones(num_queries, dtype=torch.bool, device=rows.device)
+        self._ready: dict[int, Tensor] = {}
+
+    def prefetch(self, tree: Query, ids: Tensor) -> None:
+        """For a small batch, find all anchors' rows with one pass over the entity table."""
+        steps = [
+            (column(node.operand), column(node))
+            for node in tree.walk()
+            if isinstance(node, Projection) and isinstance(node.operand, Anchor)
+        ]
+        if len(steps) > 1 and 0 < len(steps) * len(ids) <= _PREFETCHED_ROWS:
+            anchors, relations = map(list, zip(*steps, strict=True))
+            sets = self.neighbors(ids[:, anchors].T.flatten(), ids[:, relations].T.flatten())
+            self._ready = dict(zip(relations, sets.split(len(ids)), strict=True))
+
+    def apply(self, node: Query, frame: Frame) -> Tensor:
+        if isinstance(node, Projection) and column(node) in self._ready:
+            return self._ready.pop(column(node))
+        return super().apply(node, frame)
 
     def nothing(self, count: int) -> Tensor:
         return empty(count, self.rows.num_nodes, device=self.rows.device).zero_()

@@ -46,6 +46,7 @@ class FuzzyModel(QueryModel):
         self.num_nodes = predictor.num_nodes
         self.facts = facts
         self.known = kg.adjacency(facts)
+        self._retracted = kg.triples("none")
         self.eval()
 
     @property
@@ -68,8 +69,9 @@ class FuzzyModel(QueryModel):
     def pin(self, true: Tensor, false: Tensor) -> None:
         """From now on these ``[facts, 3]`` ids and their inverses score 1, and those score 0."""
         self.known = SparseRows.from_edges(*directed_edges(true), self.num_nodes)
-        blocked = SparseRows.from_edges(*directed_edges(false), self.num_nodes)
-        self.rows.blocked = blocked if len(false) else None
+        if not torch.equal(false, self._retracted):  # Changing them costs the cached rows.
+            blocked = SparseRows.from_edges(*directed_edges(false), self.num_nodes)
+            self.rows.blocked, self._retracted = blocked if len(false) else None, false.clone()
 
     def executor(self, num_queries: int = 1) -> FuzzyExecutor:
         """An executor for one batch."""
@@ -82,9 +84,11 @@ class FuzzyModel(QueryModel):
         They are not when a cycle has more candidates than ``max_candidates``.
         """
         check_ids(shape, ids, self.num_nodes, self.rows.predictor.num_relations)
-        executor = self.executor(len(ids))
+        executor, ids = self.executor(len(ids)), ids.to(self.rows.device, torch.long)
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
-            scores = executor.run(shape.tree, Frame(ids.to(self.rows.device, torch.long)))
+            if not self.training:
+                executor.prefetch(shape.tree, ids)
+            scores = executor.run(shape.tree, Frame(ids))
         return scores, executor.exact
 
     def score(self, shape: Shape, ids: Tensor) -> Tensor:

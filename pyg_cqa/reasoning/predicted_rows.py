@@ -1,12 +1,13 @@
 """The calibrated tensor, one row at a time: nothing of size entities x entities is held."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyg_cqa.distributed import concatenate, from_first, share, world_size
 from pyg_cqa.errors import ModelError
 from pyg_cqa.kernels.cpu import blocks, empty, parallel_map
 from pyg_cqa.kernels.cut import cut_rows
@@ -21,7 +22,8 @@ from pyg_cqa.reasoning.row_cache import RowCache, block_bytes
 from pyg_cqa.reasoning.settings import FuzzySettings
 
 # Entries scored by one matmul, and on a CPU calibrated at a time, which then stay in its cache.
-_MATMUL_ENTRIES, _EPILOGUE_ENTRIES = 2**25, 2**20
+_MATMUL_ENTRIES, _EPILOGUE_ENTRIES = 2**25, 2**21
+_EXCHANGED_ROWS = 4096
 
 
 class PredictedRows(torch.nn.Module):
@@ -92,10 +94,8 @@ class PredictedRows(torch.nn.Module):
         """The maximum of ``out`` and the projection of the strong members of ``x``."""
         floor, backend = self.settings.min_source, self.settings.backend
         distinct, group = relation.unique(return_inverse=True)
-        member, head = (x > floor).nonzero(as_tuple=True)
         wanted = torch.zeros(len(distinct), self.num_nodes, dtype=torch.bool, device=x.device)
-        wanted[group[member], head] = True
-        group, head = wanted.nonzero(as_tuple=True)
+        group, head = wanted.index_add_(0, group, x > floor).nonzero(as_tuple=True)
         for rows in self.sparse(distinct[group] * self.num_nodes + head):
             out = max_product(x, relation, rows, floor=floor, out=out, backend=backend)
         return out
@@ -122,7 +122,10 @@ class PredictedRows(torch.nn.Module):
         total = self.num_nodes * self.predictor.num_relations
         sample = torch.linspace(0, total - 1, min(total, 512), dtype=torch.float64).long().unique()
         estimate = sum(map(block_bytes, self.build(sample.to(self.device)))) * total / len(sample)
+        estimate = from_first(estimate)
         with self._lock, progress_bar("Building rows", total) as advance:
+            if world_size() > 1:  # The processes must agree on which rows are missing.
+                self._cache = None
             cache = self.cache
             heads = torch.arange(self.num_nodes, device=self.device)
             held = cache.rows.key
@@ -130,7 +133,7 @@ class PredictedRows(torch.nn.Module):
                 key = first + heads
                 bounds = torch.searchsorted(held, torch.stack([key[0], key[-1] + 1])).tolist()
                 key = key[~torch.isin(key, held[slice(*bounds)])]
-                if estimate > cache.budget or not all(map(cache.add, self.build(key))):
+                if estimate > cache.budget or not all(map(cache.add, self._build_together(key))):
                     raise ModelError(
                         f"all rows need about {max(estimate, cache.budget) / 2**20:,.1f} MiB, "
                         f"past the memory budget of {cache.budget / 2**20:,.1f} MiB; raise the "
@@ -146,11 +149,23 @@ class PredictedRows(torch.nn.Module):
             pieces = [
                 cut_rows(rows, self.settings.threshold) for _, rows in self._pieces(key, block)
             ]
-            length, col, value = map(torch.cat, zip(*pieces, strict=True))
-            stop = length.cumsum(0)
-            return SparseRows(self.num_nodes, key[block], stop - length, stop, col, value)
+            return self._joined(key[block], pieces)
 
         return parallel_map(cut, self._blocks(len(key)), self.device)
+
+    def _build_together(self, key: Tensor) -> Iterator[SparseRows]:
+        if world_size() == 1:
+            yield from self.build(key)
+            return
+        for part in key.split(_EXCHANGED_ROWS * world_size()):
+            none = key[:0], key[:0].int(), key[:0].float()
+            built = [(b.stop - b.start, b.col, b.value) for b in self.build(part[share(len(part))])]
+            yield self._joined(part, [tuple(map(concatenate, _cat([none, *built])))])
+
+    def _joined(self, key: Tensor, pieces: Sequence[tuple[Tensor, ...]]) -> SparseRows:
+        length, col, value = _cat(pieces)
+        stop = length.cumsum(0)
+        return SparseRows(self.num_nodes, key, stop - length, stop, col, value)
 
     def _blocks(self, num_rows: int) -> list[slice]:
         limit = _MATMUL_ENTRIES // self.num_nodes
@@ -178,3 +193,7 @@ class PredictedRows(torch.nn.Module):
             rows = rows.clone() if rows.requires_grad else rows
             rows[self.blocked.to(self.device).gather(head, relation)] = 0
         return rows
+
+
+def _cat(pieces: Sequence[tuple[Tensor, ...]]) -> list[Tensor]:
+    return [torch.cat(column) for column in zip(*pieces, strict=True)]

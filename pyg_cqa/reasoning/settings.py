@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from pyg_cqa.errors import CQAError
+from pyg_cqa.errors import CQAError, check_choice
 from pyg_cqa.kernels.projection import BACKENDS
 from pyg_cqa.reasoning.logic import LOGICS
 
@@ -34,7 +34,6 @@ class FuzzySettings:
         for name, least in ("max_candidates", 1), ("memory_budget", 0):
             if not isinstance(value := getattr(self, name), int) or value < least:
                 raise CQAError(f"{name} must be a whole number from {least} up, got {value}")
-        if self.logic not in LOGICS:
-            raise CQAError(f"unknown logic {self.logic!r}; use one of {', '.join(LOGICS)}")
-        if self.backend not in (None, *BACKENDS):
-            raise CQAError(f"unknown backend {self.backend!r}; use one of {', '.join(BACKENDS)}")
+        check_choice("logic", self.logic, LOGICS)
+        if self.backend is not None:
+            check_choice("backend", self.backend, BACKENDS)

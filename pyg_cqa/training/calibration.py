@@ -1,7 +1,6 @@
 """Fitting the posterior calibrator by logistic loss on edges that the predictor never saw."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.distributed import clock
 from pyg_cqa.errors import DataError
 from pyg_cqa.kernels.cpu import single_threaded
 from pyg_cqa.nn.posterior import PosteriorCalibrator
@@ -55,10 +55,10 @@ def fit_posterior(
     if len(kg.splits["valid"]) == 0:
         raise DataError("the graph has no valid split to calibrate on; use kg.hold_out()")
     predictor.require_size(kg.num_nodes, kg.num_edge_types)
-    started, limit = time.monotonic(), math.inf if time_limit is None else time_limit
+    started, limit = clock(), math.inf if time_limit is None else time_limit
     with seeded(seed, predictor.entity.device):
         sample = sample_held_out(predictor, calibrator, kg.adjacency("valid"), started + limit / 2)
-        left = max(limit / 4, started + limit - time.monotonic(), 1e-9)
+        left = max(limit / 4, started + limit - clock(), 1e-9)
         with single_threaded():
             return _fit(calibrator, sample, settings, left)
 
@@ -103,11 +103,11 @@ def _fit(
         return expected.sum()
 
     def run_epoch(_: int) -> Iterator[Tensor]:
-        started = time.monotonic()
+        started = clock()
         for step in range(steps):
             if step in (steps // 5, steps // 2):
                 refocus()
-            done = max((step + 0.5) / steps, (time.monotonic() - started) / time_limit)
+            done = max((step + 0.5) / steps, (clock() - started) / time_limit)
             optimizer.param_groups[0]["lr"] = settings.learning_rate * schedule(done, 0.1)
             drawn = held_out.draw(settings.batch_size), others.draw(4 * settings.batch_size)
             index, weight = map(torch.cat, zip(*drawn, strict=True))

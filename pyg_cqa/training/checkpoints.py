@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from pyg_cqa.distributed import from_first, rank
 from pyg_cqa.io.atomic import DRAFT, replacing
 
 logger = logging.getLogger("pyg_cqa")
@@ -54,7 +55,7 @@ class Stage:
 
     def __init__(self) -> None:
         paths = _paths.get()
-        self.path = None if paths is None else next(paths)
+        self.path = None if paths is None or rank() else next(paths)
         self.next_save = time.monotonic() + _MIN_SECONDS
 
     @property
@@ -63,7 +64,10 @@ class Stage:
         return self.path is not None and time.monotonic() >= self.next_save
 
     def load(self) -> dict[str, Any] | None:
-        """What was last saved, if it is there and whole."""
+        """What was last saved, if it is there and whole. Only the first process has the file."""
+        return from_first(self._read())
+
+    def _read(self) -> dict[str, Any] | None:
         if self.path is None or not self.path.is_file():
             return None
         try:

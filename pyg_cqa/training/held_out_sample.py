@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_cqa.kernels.cpu import blocks, parallel_map
+from pyg_cqa.distributed import clock, concatenate, from_first, share, world_size
+from pyg_cqa.kernels.cpu import blocks, num_threads, parallel_map
 from pyg_cqa.kernels.entity_features import HAS_NONE, LOG_COUNT, MEAN_AFFINITY
 from pyg_cqa.kernels.sampling import sample_entries
 from pyg_cqa.kernels.sparse_rows import SparseRows, expand_ranges
@@ -20,6 +20,7 @@ from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.progress import progress_bar
 
 _TAILS_PER_ROW = 64
+_MIN_BLOCK = 32  # With fewer rows, a matmul mostly waits for memory.
 # Rows with a held-out edge are thinned to this many, and to this many entries in all.
 _MAX_ROWS, _MAX_ENTRIES, _MIN_ROWS = 40_000, 2**31, 4000
 
@@ -66,7 +67,8 @@ class HeldOutSample:
         relation = self.relation[row]
         terms, weight = calibrator.row_terms(self.row_features[row], relation)
         column = calibrator.column_terms(self.column_features[index], relation)
-        logit = calibrator.logit(self.log_share[index, None], terms, column[:, :, None])[:, 0]
+        score = self.log_share[index, None]
+        logit = calibrator.logit(score, score.new_zeros(1), terms, column[:, :, None])[:, 0]
         where, item = expand_ranges(self._first_item[index], self.num_items[index])
         offset = calibrator.evidence_terms(weight, relation, where, self.feature[item])
         return logit.index_add(0, where, offset * self.value[item])
@@ -90,11 +92,13 @@ def sample_held_out(
 
     def draw(block: slice) -> tuple[Tensor, ...]:
         h, r = head[block], relation[block]
-        log_share, row_features = calibrator.normalize(predictor(h, r).float(), h, r)
+        scores = predictor(h, r).float()
+        normalizer, row_features = calibrator.normalize(scores, h, r)
+        log_share = scores.sub_(normalizer[:, None])
         items, value = calibrator.evidence.of_pairs(h, r)
         positive = held_out.gather(h, r)
         # Flatter than the softmax, with a floor where the graph speaks for an unlikely tail.
-        appeal = (0.75 * log_share).exp_()
+        appeal = (0.75 * log_share).clamp_(min=-45).exp_()
         appeal[items[:, 0], items[:, 1]] += 1 / (1 + torch.bincount(items[:, 0])[items[:, 0]])
         appeal[calibrator.graph_on(device).gather(h, r)] = appeal[positive] = 0
         appeal, budget = appeal.cpu(), np.full(len(h), _TAILS_PER_ROW)
@@ -115,12 +119,16 @@ def sample_held_out(
             *(torch.bincount(owner[used], minlength=len(edge)), items[used, 2], value[used]),
         )
 
-    parts = []
+    parts, limit = [], max(_MIN_BLOCK, min(512, 2**23 // n))
+    step = from_first(4 * limit * num_threads(device)) * world_size()
     with progress_bar("Scoring held-out facts", len(key)) as advance:
-        for part in parallel_map(draw, blocks(len(key), min(512, 2**23 // n), device), device):
-            parts.append(part)
-            advance(len(part[0]))
-            if time.monotonic() > deadline:
+        for first in range(0, len(key), step):
+            size = min(step, len(key) - first)
+            mine = share(size, first)
+            drawn = list(parallel_map(draw, blocks(mine, limit, device) or [mine], device))
+            parts.append([concatenate(torch.cat(column)) for column in zip(*drawn, strict=True)])
+            advance(size)
+            if clock() > deadline:
                 break
     return HeldOutSample(head, relation, *map(torch.cat, zip(*parts, strict=True)))
 
@@ -129,7 +137,7 @@ def _sample_rows(calibrator: PosteriorCalibrator, held_out: SparseRows) -> tuple
     """Keys and weights: rows with a held-out edge, and as many plausible ones without, or more."""
     n, types = calibrator.num_nodes, calibrator.num_relations
     limit = max(_MIN_ROWS, min(_MAX_ROWS, _MAX_ENTRIES // n))
-    share = min(1.0, limit / max(1, len(held_out.key)))
+    kept_share = min(1.0, limit / max(1, len(held_out.key)))
     spare = min(_MAX_ROWS / 2, _MAX_ENTRIES / 8 / n)  # Where rows are cheap, more are drawn.
     entities, keys, weights = torch.arange(n), [], []
     bounds = torch.searchsorted(held_out.key, torch.arange(types + 1) * n).tolist()
@@ -139,9 +147,9 @@ def _sample_rows(calibrator: PosteriorCalibrator, held_out: SparseRows) -> tuple
         appeal = (1 - features[HAS_NONE]) * (features[LOG_COUNT] / 2).exp()
         appeal += 0.5 * features[MEAN_AFFINITY].exp() + 0.002
         appeal[heads] = 0
-        wanted = max(share * len(heads), spare / types, 2)
+        wanted = max(kept_share * len(heads), spare / types, 2)
         chance = (appeal * wanted / appeal.sum().clamp(min=1e-9)).clamp_(max=1)
-        chance[heads] = share
+        chance[heads] = kept_share
         kept = (torch.rand(n) < chance).nonzero()[:, 0]
         keys.append(r * n + kept)
         weights.append(1 / chance[kept])

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 
 import torch
 
+from pyg_cqa.distributed import clock, follow_first
 from pyg_cqa.errors import ModelError
 from pyg_cqa.progress import progress_bar
 from pyg_cqa.training.checkpoints import Stage
@@ -104,12 +104,13 @@ def train(
         patience: Stop after this many epochs without a better score.
         time_limit: Stop at the first step that ends after this many seconds.
     """
-    run, stage, started = _Run(model, optimizer), Stage(), time.monotonic()
+    run, stage, started = _Run(model, optimizer), Stage(), clock()
     deadline = math.inf if time_limit is None else started + time_limit
     if saved := stage.load():
         run.restore(saved)
         logger.info("%s: resuming after epoch %d", name, len(run.history.losses))
     history = run.history
+    follow_first(run.weights)
     with progress_bar(name, epochs * steps_per_epoch) as advance:
         advance(len(history.losses) * steps_per_epoch)
         for epoch in range(len(history.losses) + 1, epochs + 1):
@@ -121,7 +122,7 @@ def train(
                 for loss in run_epoch(epoch):
                     losses.append(loss.detach())
                     advance(1)
-                    if time.monotonic() > deadline:
+                    if time_limit is not None and clock() > deadline:
                         break
             model.eval()
             if not math.isfinite(mean := float(torch.stack(losses).mean())):
@@ -129,15 +130,16 @@ def train(
             with torch.no_grad():
                 run.record(mean, None if validate is None else validate())
             logger.debug("%s, epoch %d: loss %.4f, MRR %s", name, epoch, mean, history.scores[-1:])
-            if time.monotonic() > deadline:
+            if clock() > deadline:
                 break
             if stage.due:
                 stage.save(run.state())
     if run.best is not None:
         run.set_weights(run.best)
+    follow_first([*run.weights, *model.buffers()])  # Machines may differ in their last digits.
     model.zero_grad()
     model.eval()
-    history.seconds = time.monotonic() - started
+    history.seconds = clock() - started
     score = f", validation MRR {history.scores[history.best_epoch - 1]:.3f}" if run.best else ""
     logger.info("%s: %.1f s%s", name, history.seconds, score)
     return history

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.distributed import add_up, concatenate
 from pyg_cqa.errors import DataError
 from pyg_cqa.kernels.cpu import single_threaded
+from pyg_cqa.kernels.row_updates import adagrad_rows
 from pyg_cqa.metrics.link_prediction import link_validator
 from pyg_cqa.nn.predictors.base import Factorization
 from pyg_cqa.training.loop import History, seeded, train
@@ -43,11 +45,13 @@ def pretrain(
             loss, ids, gradient = objective.backward(rows, edges)
             # Adagrad takes a full step on an entity's first gradient, however small. If that is
             # sampling noise, the entity would start far out in a random direction.
-            optimizer.param_groups[0]["eps"] = 1e-10 + _NOISE_FLOOR * objective.tail_gradient
+            optimizer.param_groups[0]["eps"] = eps = 1e-10 + _NOISE_FLOOR * objective.tail_gradient
             if table.grad is None:
-                _sparse_step(optimizer, table, ids, gradient)
+                sparse = optimizer.state[table]["sum"], concatenate(ids), concatenate(gradient)
+                adagrad_rows(table, *sparse, settings.learning_rate, eps)
             else:
                 table.grad.index_add_(0, ids, gradient)
+            add_up(weight.grad for weight in model.parameters() if weight.grad is not None)
             optimizer.step()
             yield loss
 
@@ -65,17 +69,3 @@ def pretrain(
             patience=settings.patience,
             time_limit=time_limit,
         )
-
-
-@torch.no_grad()
-def _sparse_step(
-    optimizer: torch.optim.Adagrad, table: Tensor, ids: Tensor, gradient: Tensor
-) -> None:
-    """Adagrad on some rows of ``table``, without torch's slow sparse tensors."""
-    ids, group = ids.unique(return_inverse=True)
-    gradient = gradient.new_zeros(len(ids), table.size(1)).index_add_(0, group, gradient)
-    squares, options = optimizer.state[table]["sum"], optimizer.param_groups[0]
-    total = squares.index_select(0, ids).addcmul_(gradient, gradient)
-    squares.index_copy_(0, ids, total)
-    change = gradient.div_(total.sqrt_().add_(options["eps"]))
-    table.index_add_(0, ids, change.mul_(-options["lr"]))

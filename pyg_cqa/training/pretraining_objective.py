@@ -7,10 +7,14 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
+from pyg_cqa.distributed import add_up, share
 from pyg_cqa.errors import CQAError
-from pyg_cqa.kernels.softmax_loss import cross_entropy, samples_gradient
+from pyg_cqa.kernels.partition import log_partition
 from pyg_cqa.kernels.sparse_rows import expand_ranges
 from pyg_cqa.nn.predictors.base import Factorization
+
+# Up to this many entities the softmax's dense gradient costs no more than a sampled one.
+_MAX_DENSE_COLUMNS = 4096
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,9 @@ class PretrainingObjective:
         self.num_rows = len(self.source)
         self.steps_per_epoch = -(-self.num_rows // settings.batch_size)
         self.per_fact = self.steps_per_epoch / len(self.edge_type)
-        sampled = samples_gradient(model.entity) and not settings.exact_gradient
-        self.is_noisy, self.tail_gradient = sampled or settings.num_negatives is not None, 0.0
+        wide = kg.num_nodes > _MAX_DENSE_COLUMNS
+        self.samples_gradient = wide and model.entity.is_cpu and not settings.exact_gradient
+        self.tail_gradient = 0.0
         self.degree = torch.bincount(self.edge_index[1], minlength=kg.num_nodes)
         if settings.discount:
             pair = self.edge_index[0] * kg.num_nodes + self.edge_index[1]
@@ -88,7 +93,8 @@ class PretrainingObjective:
     def backward(self, rows: Tensor, edges: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Accumulate the gradient of the loss, except for the entity vectors looked up by id.
 
-        Through the table, each lookup would cost a gradient of the table's size.
+        Through the table, each lookup would cost a gradient of the table's size. Of several
+        processes, each finds its share of the gradient.
 
         Args:
             rows: The rows of the graph whose tails are predicted.
@@ -97,44 +103,59 @@ class PretrainingObjective:
         Returns:
             The loss, the ids that were looked up, and the gradient of each lookup.
         """
-        model, settings, key = self.model, self.settings, self.graph.key[self.source[rows]]
-        head, relation = key % model.num_nodes, key // model.num_nodes
-        source, piece = self.source[rows], self.piece[rows]
-        count = -((piece - self.count[source]) // self.pieces[source])
-        row, place = expand_ranges(torch.zeros_like(count), count)
-        entry = (self.graph.start[source] + piece)[row] + place * self.pieces[source][row]
-        tail = self.graph.col[entry].long()
-        lookups = [head, *self.edge_index[:, edges]]
-        if settings.num_negatives:
-            lookups += [tail, self._draw_negatives(settings.num_negatives)]
+        model, settings = self.model, self.settings
+        # Every process draws the same numbers, and then keeps its share of the batch.
+        phase = torch.rand(len(rows))[share(len(rows))] if self.samples_gradient else None
+        negatives = [self._draw_negatives(n)] if (n := settings.num_negatives) else []
+        batch_rows, batch_edges = len(rows), len(edges)
+        rows, edges = rows[share(batch_rows)], edges[share(batch_edges)]
+
+        source, (row, tail, count) = self.source[rows], self._tails(rows)
+        key = self.graph.key[source]
+        lookups = [key % model.num_nodes, tail, *self.edge_index[:, edges], *negatives]
         ids = torch.cat(lookups)
         vectors = model.entity.detach().index_select(0, ids).requires_grad_()
-        head_vector, start, end, *sampled = vectors.split([len(part) for part in lookups])
-
-        relation_vector = model.relation.index_select(0, relation)
+        head_vector, tail_vector, start, end, *sampled = vectors.split(list(map(len, lookups)))
+        relation_vector = model.relation.index_select(0, key // model.num_nodes)
         query = model.tail_query(head_vector, relation_vector)
-        if self.is_noisy:
-            self.tail_gradient = self.per_fact * float(query.detach().square().mean().sqrt())
-        if sampled:
-            losses = self._sampled_cross_entropy(query, row, tail, lookups[-1], *sampled)
+        own = (query.index_select(0, row) * model.as_tail(tail_vector)).sum(dim=1)
+        if negatives:
+            rest = self._other_tails(query, row, tail, negatives[0], sampled[0], phase)
+            top = rest.detach().scatter_reduce(0, row, own.detach(), "amax")
+            normalizer = top + (rest - top).exp().index_add(0, row, (own - top[row]).exp()).log()
         else:
-            losses = cross_entropy(query, model.tails, row, tail, exact=settings.exact_gradient)
+            normalizer = log_partition(query, model.tails, phase=phase)
+        losses = normalizer[row] - own
         if settings.discount:
             losses = (losses - self.count[source][row].log()).relu()
         penalty = settings.n3_weight * (count * model.n3(head_vector, relation_vector)).sum()
         loss = (losses.sum() + penalty) * self.per_fact
-        if len(edges):
-            loss = loss + settings.relation_weight * self._relation_loss(edges, start, end)
+        if batch_edges:
+            weight = settings.relation_weight / batch_edges
+            loss = loss + weight * self._relation_loss(edges, start, end)
         loss.backward()
+
+        totals = torch.stack([loss.detach(), query.detach().square().mean(dim=1).sum()])
+        add_up([totals])
+        if self.samples_gradient or negatives:
+            self.tail_gradient = self.per_fact * float(totals[1] / batch_rows) ** 0.5
         assert vectors.grad is not None
-        return loss.detach(), ids, vectors.grad
+        return totals[0], ids, vectors.grad
+
+    def _tails(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each of the rows' facts as (position in ``rows``, tail), and each row's count of them."""
+        source, piece = self.source[rows], self.piece[rows]
+        count = -((piece - self.count[source]) // self.pieces[source])
+        row, place = expand_ranges(torch.zeros_like(count), count)
+        entry = (self.graph.start[source] + piece)[row] + place * self.pieces[source][row]
+        return row, self.graph.col[entry].long(), count
 
     def _relation_loss(self, edges: Tensor, head_vector: Tensor, tail_vector: Tensor) -> Tensor:
         scores = self.model.relation_query(head_vector, tail_vector) @ self.model.relation.T
         loss = torch.nn.functional.cross_entropy(scores, self.edge_type[edges], reduction="none")
         if self.settings.discount:
             loss = (loss - self.joining_relations[edges].log()).relu()
-        return loss.mean()
+        return loss.sum()
 
     def _draw_negatives(self, count: int) -> Tensor:
         """Half by degree and half uniformly, sorted."""
@@ -144,24 +165,19 @@ class PretrainingObjective:
         coin = torch.rand(count, device=device) < 0.5
         return torch.where(coin, self.edge_index[1, popular], uniform).unique()
 
-    def _sampled_cross_entropy(
+    def _other_tails(
         self,
         query: Tensor,
         row: Tensor,
         tail: Tensor,
         negative: Tensor,
-        tail_vector: Tensor,
         negative_vector: Tensor,
+        phase: Tensor | None,
     ) -> Tensor:
-        """The normaliser sums a row's own tails, and negatives over their chance of being drawn."""
-        share = 0.5 * self.degree[negative] / len(self.edge_type) + 0.5 / len(self.degree)
-        chance = -torch.expm1((self.settings.num_negatives or 1) * torch.log1p(-share))
-        own = (query.index_select(0, row) * self.model.as_tail(tail_vector)).sum(dim=1)
-        others = torch.addmm(-chance.log(), query, self.model.as_tail(negative_vector).T)
+        """The logsumexp beyond a row's own tails: each negative over its chance of being drawn."""
+        odds = 0.5 * self.degree[negative] / len(self.edge_type) + 0.5 / len(self.degree)
+        chance = -torch.expm1((self.settings.num_negatives or 1) * torch.log1p(-odds))
         place = torch.searchsorted(negative, tail).clamp_(max=len(negative) - 1)
         twice = negative[place] == tail
-        others[row[twice], place[twice]] = -1e4
-        rest = others.logsumexp(dim=1)
-        top = rest.detach().scatter_reduce(0, row, own.detach(), "amax")
-        total = (rest - top).exp().index_add(0, row, (own - top[row]).exp())
-        return (top + total.log())[row] - own
+        table = self.model.as_tail(negative_vector)
+        return log_partition(query, table, -chance.log(), (row[twice], place[twice]), phase)

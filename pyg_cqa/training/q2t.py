@@ -1,6 +1,5 @@
 """Training Query2Triple's encoder: label-smoothed cross-entropy against sampled negatives."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from pyg_cqa.data.query_data import NodeType
 from pyg_cqa.data.query_set import QuerySet
 from pyg_cqa.data.query_structure import augment
 from pyg_cqa.data.ragged import Ragged
+from pyg_cqa.distributed import clock
 from pyg_cqa.errors import CQAError, DataError
 from pyg_cqa.metrics.evaluation import evaluate
 from pyg_cqa.nn.cpu_layers import dropout_seed
@@ -186,11 +186,11 @@ def train_q2t(
     optimizer = objective.optimizer()
     steps = min(settings.steps, (settings.max_passes or settings.steps) * objective.steps_per_pass)
     epochs = min(settings.validations, steps)
-    started = time.monotonic()
+    started = clock()
 
     def progress(step: int) -> float:
-        clock = 0 if time_limit is None else (time.monotonic() - started) / time_limit
-        return max((step + 0.5) / steps, clock)
+        elapsed = 0 if time_limit is None else (clock() - started) / time_limit
+        return max((step + 0.5) / steps, elapsed)
 
     def run_epoch(epoch: int) -> Iterator[Tensor]:
         batches, step = objective.batches(), int(optimizer.state[model.tokens].get("step", 0))

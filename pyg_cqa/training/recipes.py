@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from pyg_cqa.data.knowledge_graph import KNOWN_FACTS, KnowledgeGraph
-from pyg_cqa.errors import CQAError
+from pyg_cqa.errors import CQAError, check_choice
 from pyg_cqa.nn.ckgc import check_alpha
 from pyg_cqa.reasoning.settings import FuzzySettings
 from pyg_cqa.training.adaptation import Adaptation
@@ -55,8 +55,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_alpha(self.alpha)
-        if self.facts not in KNOWN_FACTS:
-            raise CQAError(f"unknown facts {self.facts!r}; use one of {', '.join(KNOWN_FACTS)}")
+        check_choice("facts", self.facts, KNOWN_FACTS)
 
 
 @dataclass(frozen=True)
@@ -122,9 +121,8 @@ def preset_recipe(
     cuda: bool = False,
 ) -> Recipe:
     """The ``paper`` settings for ``kg``, or ``quick`` ones that suit its size and the device."""
-    for kind, value, choices in ("method", method, METHODS), ("preset", preset, PRESETS):
-        if value not in choices:
-            raise CQAError(f"unknown {kind} {value!r}; use one of {', '.join(choices)}")
+    check_choice("method", method, METHODS)
+    check_choice("preset", preset, PRESETS)
     family = family_name(family)
     recipe = _paper(kg, method, family) if preset == "paper" else _quick(kg, family, cuda)
     if method == "posterior":

@@ -3,6 +3,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from pyg_cqa.distributed import add_up, share
 from pyg_cqa.kernels.cpu import blocks, parallel_map
 
 
@@ -11,8 +12,8 @@ def sharded_backward(
 ) -> Tensor:
     """Set the gradients of ``weights`` to those of a batch's loss, and return the loss.
 
-    On a CPU each thread takes whole shards forwards and backwards, which is much faster than
-    sharing each small operation.
+    Each process takes a part of the batch. On a CPU each of its threads takes whole shards
+    forwards and backwards, which is much faster than sharing each small operation.
 
     Args:
         loss_of: The part of the loss that comes from a slice of the batch.
@@ -27,11 +28,12 @@ def sharded_backward(
             loss = loss_of(span)
         return [loss.detach(), *torch.autograd.grad(loss, weights, materialize_grads=True)]
 
-    spans = blocks(size, cpu_shard if device.type == "cpu" else size, device)
+    spans = blocks(share(size), cpu_shard if device.type == "cpu" else size, device)
     shards = parallel_map(run, spans, device)
-    total = next(shards)
+    total = next(shards, None) or [weights[0].new_zeros(()), *map(torch.zeros_like, weights)]
     for shard in shards:
         torch._foreach_add_(total, shard)
+    add_up(total := [part.contiguous() for part in total])
     for weight, grad in zip(weights, total[1:], strict=True):
-        weight.grad = grad.contiguous()
+        weight.grad = grad
     return total[0]

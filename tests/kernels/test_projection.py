@@ -90,6 +90,17 @@ def test_a_batch_spread_over_threads():
     assert torch.equal(max_product(x, relation, sparse(tensor)), expected)
 
 
+@given(st.integers(0, 999), st.integers(1, 150), st.integers(1, 80), st.sampled_from([0, 0.5]))
+def test_dense_sets_that_share_a_relation(seed, nodes, batch, floor):
+    torch.manual_seed(seed)
+    tensor = torch.rand(2, nodes, nodes) * (torch.rand(2, nodes, 1) < 0.8)
+    x = torch.rand(batch, nodes) * (torch.rand(batch, nodes) < torch.rand(batch, 1) * 2)
+    relation, earlier = (torch.rand(batch) < 0.2).long(), torch.rand(batch, nodes)
+    expected = ((x * (x > floor))[:, :, None] * tensor[relation]).amax(dim=1)
+    found = max_product(x, relation, sparse(tensor), floor=floor, out=earlier.clone())
+    assert torch.equal(found, torch.maximum(expected, earlier))
+
+
 def test_ids_whose_product_passes_32_bits():
     edges = torch.tensor([[49999], [49999]], dtype=torch.int32)
     rows = SparseRows.from_edges(edges, torch.tensor([1], dtype=torch.int32), 50_000)

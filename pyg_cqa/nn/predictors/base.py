@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.errors import ModelError
-from pyg_cqa.kernels.cpu import inner_products
+from pyg_cqa.kernels.matmul import inner_products
 
 F = TypeVar("F", bound="LinkPredictor")
 
