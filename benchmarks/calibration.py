@@ -1,9 +1,9 @@
 """The posterior calibrator beside CKGC on one link predictor: MRR, reliability and ablation."""
 
+import argparse
 from pathlib import Path
 
 import torch
-from common import parser
 
 import pyg_cqa as cqa
 from pyg_cqa.metrics import draw_reliability, reliability
@@ -72,7 +72,9 @@ def plot(kg, posterior, args):
 
 
 def main():
-    arguments = parser(__doc__, predictor=False)
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("data", type=Path, help="a BetaE folder, or a folder of splits")
+    arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--model", type=Path, help="a posterior model; by default one is fitted")
     arguments.add_argument("--parts", default="compare,strict,ablate", help="those to run")
     arguments.add_argument("--plot", type=Path, help="where to draw the reliability on test edges")

@@ -4,7 +4,7 @@ import argparse
 import statistics
 from pathlib import Path
 
-from common import seconds
+from common import timed
 
 import pyg_cqa as cqa
 from pyg_cqa.data import QuerySet, QueryTable
@@ -35,7 +35,7 @@ def main():
         cold, warm, reasoner = [], [], cqa.load(args.model)
         for query in table[:41].queries():
             for times in cold, warm:
-                times.append(1000 * seconds(lambda q=query, r=reasoner: r.ask(q), 1, warm_up=False))
+                times.append(1000 * timed(reasoner.ask, query)[1].seconds)
         model = reasoner.model.with_facts(kg, "train+valid" if args.split == "test" else "train")
         trees = [
             QueryTable(Shape.of(shape), table.ids[:, columns], table.easy, table.hard)

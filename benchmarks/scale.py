@@ -1,20 +1,20 @@
 """Read, fit, save, load and ask on a large generated graph, with the time and memory of each.
 
-Entities fall into communities, each relation maps communities to communities, and degrees are
-skewed. The baseline ranks tails by how often the relation has them.
+There are ten facts to an entity, and 100 relations. Entities fall into communities, each
+relation maps communities to communities, and degrees are skewed. The baseline ranks tails by
+how often the relation has them.
 """
 
 import argparse
 import logging
-import resource
 import tempfile
-import time
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from common import timed
 
 import pyg_cqa as cqa
 
@@ -44,44 +44,40 @@ class Popularity(cqa.nn.QueryModel):
         )
 
 
-@contextmanager
-def step(name):
-    start = time.perf_counter()
-    yield
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(
-        f"{name:<22}{time.perf_counter() - start:>9.2f} s, peak so far {peak:.1f} GiB", flush=True
-    )
+def step(name, function, *args):
+    result, timing = timed(function, *args)
+    print(f"{name:<22}{timing.seconds:>9.2f} s{timing.peak_gib:>7.1f} GiB", flush=True)
+    return result
+
+
+def run(entities, time_limit):
+    with tempfile.TemporaryDirectory() as scratch:
+        file, folder = Path(scratch, "facts.csv"), Path(scratch, "model")
+        drawn = generate(entities, 12 * entities).drop_duplicates()
+        drawn[: 10 * entities].to_csv(file, index=False)
+        del drawn
+        kg = step("read", cqa.KnowledgeGraph.read, file)
+        print(kg := kg.hold_out(min(0.05, 100 / entities), into="test"))
+        reasoner = step("fit", partial(cqa.fit, kg, time_limit=time_limit))
+        step("save", reasoner.save, folder)
+        del reasoner
+        reasoner = step("load", cqa.load, folder)
+    paths = cqa.sample_queries(kg, "train", "2p", 11)["2p"].queries()
+    step("first ask, 2p", reasoner.ask, paths[0])
+    step("ten more", reasoner.ask, paths[1:])
+    queries = cqa.sample_queries(kg, "test", "1p").subsample(200)
+    for name, model in ("ours", reasoner.model), ("popularity", Popularity(kg)):
+        print(f"{name}: 1p test MRR {100 * cqa.metrics.evaluate(model, queries).mean_mrr:.1f}")
 
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--entities", type=int, default=500_000)
-    arguments.add_argument("--facts", type=int, default=5_000_000, help="drawn, repeats included")
+    arguments.add_argument("--entities", type=int, nargs="+", default=[10**4, 10**5, 10**6])
     arguments.add_argument("--time-limit", type=float)
     args = arguments.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    with tempfile.TemporaryDirectory() as scratch:
-        file, folder = Path(scratch, "facts.csv"), Path(scratch, "model")
-        generate(args.entities, args.facts).to_csv(file, index=False)
-        with step("read"):
-            kg = cqa.KnowledgeGraph.read(file)
-        print(kg := kg.hold_out(min(0.05, 1000 / args.facts), into="test"))
-        with step("fit"):
-            reasoner = cqa.fit(kg, time_limit=args.time_limit)
-        with step("save"):
-            reasoner.save(folder)
-        del reasoner
-        with step("load"):
-            reasoner = cqa.load(folder)
-    paths = cqa.sample_queries(kg, "train", "2p", 11)["2p"].queries()
-    with step("first ask, 2p"):
-        reasoner.ask(paths[0])
-    with step("ten more"):
-        reasoner.ask(paths[1:])
-    queries = cqa.sample_queries(kg, "test", "1p").subsample(200)
-    for name, model in ("ours", reasoner.model), ("popularity", Popularity(kg)):
-        print(f"{name}: 1p test MRR {100 * cqa.metrics.evaluate(model, queries).mean_mrr:.1f}")
+    for entities in args.entities:
+        run(entities, args.time_limit)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def evaluate(
         model.eval()
         with progress_bar("Evaluating", sum(map(len, tables))) as advance:
             for table, metrics in zip(tables, tallies.values(), strict=True):
-                order = _by_relations(table)[share(len(table))]
+                order = by_relations(table)[share(len(table))]
                 for index in order.split(step) if len(order) else ():
                     batch = table[index]
                     metrics.update(model.score(batch.shape, batch.ids), batch.easy, batch.hard)
@@ -56,7 +56,7 @@ def evaluate(
     return Report(shapes, counts, ties, model.facts)
 
 
-def _by_relations(table: QueryTable) -> torch.Tensor:
+def by_relations(table: QueryTable) -> torch.Tensor:
     """An order in which neighbours, in a batch or in a process, need the same rows."""
     later_hops = [
         column(node)

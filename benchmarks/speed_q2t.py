@@ -4,21 +4,23 @@ The plain version has torch.nn's transformer layers and gathers its negatives' e
 batches are built before the clock starts, and it too skips the encoder for one-hop branches.
 """
 
-import statistics
-import time
-
 import torch
-from q2t_common import SIZES, argument_parser, load
+from common import Comparison, measure
 from torch import nn
 from torch_geometric.utils import to_dense_batch
 
 from pyg_cqa.data import NodeType
 from pyg_cqa.data.query_batch import QueryBatcher
 from pyg_cqa.data.query_structure import NUM_VIRTUAL_CODES, VIRTUAL, augment
-from pyg_cqa.io import read_checkpoint
-from pyg_cqa.nn import ComplEx, Query2Triple
-from pyg_cqa.training import training_queries
+from pyg_cqa.nn import Query2Triple
+from pyg_cqa.reasoning import sample_queries
+from pyg_cqa.training import Q2TTraining, training_queries
 from pyg_cqa.training.q2t import Q2TObjective
+
+SIZES = {
+    "small": ({"hidden_channels": 256, "num_layers": 2, "heads": 8}, Q2TTraining(batch_size=512)),
+    "paper": ({"hidden_channels": 768, "num_layers": 6, "heads": 16}, Q2TTraining()),
+}
 
 
 class Plain(nn.Module):
@@ -123,50 +125,16 @@ def inference(model, plain, queries):
     return theirs, ours, floor
 
 
-def compare(name, functions, args):
-    """Time the two in turn, so that a drifting machine treats both alike."""
-    clock = time.process_time if args.cpu_time else time.perf_counter
-    times = [], []
-    for _ in range(1 + args.repeats):
-        for function, taken in zip(functions, times, strict=True):
-            start = clock()
-            function()
-            if args.device.startswith("cuda"):
-                torch.cuda.synchronize()
-            taken.append(clock() - start)
-    plain, ours = (1000 * statistics.median(taken[1:]) for taken in times)
-    print(f"{name:<32}{plain:>10.1f}{ours:>10.1f}{plain / ours:>8.1f}x", flush=True)
-
-
-def main():
-    parser = argument_parser(__doc__)
-    parser.add_argument("--dropout", type=float, default=0.1)
-    parser.add_argument("--queries", type=int, default=512, help="of each shape, for inference")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
-    args = parser.parse_args()
+def query2triple(case, count=512):
     torch.backends.mha.set_fastpath_enabled(False)  # It would read the biases as a boolean mask.
-    kg, queries = load(args.data, "valid", args.queries)
-    if args.predictor:
-        predictor = read_checkpoint(args.predictor, kg).to(args.device)
-    else:
-        predictor = ComplEx(kg.num_nodes, kg.num_edge_types, args.rank).to(args.device)
-        for table in predictor.parameters():
-            nn.init.normal_(table, std=0.3)
-    config, settings = SIZES[args.size]
-    model = Query2Triple(predictor, **config, dropout=args.dropout)
-    plain = Plain(predictor, **config, dropout=args.dropout).to(args.device)
-    mix = training_queries(kg, 5000).subsample(5000)
-
-    print(f"{args.size} model, {args.device}, {torch.get_num_threads()} threads")
-    print(f"{'job':<32}{'plain ms':>10}{'ours ms':>10}{'ratio':>9}")
-    steps = training_steps(model, plain, mix, settings)
-    compare(f"training step, batch {settings.batch_size}", steps, args)
-    theirs, ours, floor = inference(model, plain, queries)
-    compare(f"scoring {queries.num_queries} queries", (theirs, ours), args)
-    # No encoder, however fast, can beat this ratio.
-    compare("  the link predictor's part", (theirs, floor), args)
-
-
-if __name__ == "__main__":
-    main()
+    predictor, (config, settings) = case.load().model.rows.predictor, SIZES[case.options.q2t_size]
+    model = Query2Triple(predictor, **config, dropout=0.1).to(case.options.device)
+    plain = Plain(predictor, **config, dropout=0.1).to(case.options.device)
+    mix = training_queries(case.kg, 5000).subsample(5000)
+    theirs, ours = (measure(step, 5) for step in training_steps(model, plain, mix, settings))
+    yield Comparison("a Query2Triple training step", {"ours": ours}, {"plain": theirs})
+    queries = sample_queries(case.kg, "valid", num_queries=count).subsample(count)
+    theirs, ours, floor = map(measure, inference(model, plain, queries))
+    ways = {"ours": ours, "its product with all entities": floor}
+    note = f"{queries.num_queries:,} queries"
+    yield Comparison("Query2Triple's inference", ways, {"plain": theirs}, note=note)
