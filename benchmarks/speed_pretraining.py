@@ -80,9 +80,7 @@ class PyKEEN:
 
     def train(self, epochs, steps=None):
         factory = self.factory
-        if (
-            steps
-        ):  # An epoch over just enough triples to give about that many batches.
+        if steps:  # An epoch over just enough triples to give about that many batches.
             _, group = factory.mapped_triples[:, :2].unique(dim=0, return_inverse=True)
             alone = factory.mapped_triples[group.diff(prepend=group[:1] - 1) != 0]
             chosen = alone[torch.randperm(len(alone))[: steps * BATCH // 2]]

@@ -15,6 +15,8 @@ class EdgeLists(NamedTuple):
         row_ptr: Head ``h`` has the rows ``row_ptr[h]:row_ptr[h + 1]``, one per type that it has.
         row_type: Each row's edge type, ascending for a head.
         row_size: Each row's number of tails.
+        row_start: Where each row's tails begin in ``row_tails``.
+        row_tails: The tails again, row by row.
     """
 
     ptr: np.ndarray
@@ -23,6 +25,8 @@ class EdgeLists(NamedTuple):
     row_ptr: np.ndarray
     row_type: np.ndarray
     row_size: np.ndarray
+    row_start: np.ndarray
+    row_tails: np.ndarray
 
     @staticmethod
     def of(graph: SparseRows) -> "EdgeLists":
@@ -41,4 +45,6 @@ class EdgeLists(NamedTuple):
             np.searchsorted(head[rows], np.arange(n + 1)),
             edge_type[rows],
             size.numpy()[rows],
+            graph.start.numpy()[rows],
+            graph.col.numpy(),
         )

@@ -16,8 +16,6 @@ _MIN_CONFIDENCE, _MAX_RULES_PER_TYPE, _MAX_EDGES_PER_TYPE = 0.01, 512, 4000
 _SMOOTHING = 10
 _UNSEEN, _TOUCHED, _FACT = range(3)
 
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-
 
 def mine_rules(edges: EdgeLists, num_types: int) -> tuple[np.ndarray, np.ndarray]:
     """Rules of one and two steps, ``[rules, 3]`` as sorted (r, r1, r2), and their confidences.
@@ -96,12 +94,11 @@ def _body_counts(edges: EdgeLists, body: np.ndarray, types: int) -> np.ndarray:
 
 
 @kernel
-def _tails(graph: Rows, wanted: int) -> np.ndarray:
-    key, start, stop, col = graph
-    row = np.searchsorted(key, wanted)
-    if row < len(key) and key[row] == wanted:
-        return col[start[row] : stop[row]]
-    return col[:0]
+def _tails(edges: EdgeLists, head: int, edge_type: int) -> np.ndarray:
+    for row in range(edges.row_ptr[head], edges.row_ptr[head + 1]):
+        if edges.row_type[row] == edge_type:
+            return edges.row_tails[edges.row_start[row] :][: edges.row_size[row]]
+    return edges.row_tails[:0]
 
 
 @kernel
@@ -109,7 +106,6 @@ def apply_rules(
     head: np.ndarray,
     relation: np.ndarray,
     edges: EdgeLists,
-    graph: Rows,
     rule_ptr: np.ndarray,
     rules: np.ndarray,
     confidence: np.ndarray,
@@ -120,7 +116,6 @@ def apply_rules(
         head: Each row's head.
         relation: Each row's edge type.
         edges: The graph by head.
-        graph: The graph by relation: key, start, stop and col of its ``SparseRows``.
         rule_ptr: Type ``r`` has the rules ``rule_ptr[r]:rule_ptr[r + 1]``.
         rules: From :func:`mine_rules`.
         confidence: Likewise.
@@ -128,18 +123,18 @@ def apply_rules(
     Returns:
         ``[items, 3]`` as (row, tail, feature) with rows ascending, and each item's value.
     """
-    n = len(edges.ptr) - 1
+    n, types = len(edges.ptr) - 1, len(rule_ptr) - 1
     found, touched = np.zeros((n, NUM_EVIDENCE), np.float32), np.empty(n, np.int64)
     state = np.zeros(n, np.int8)
     items, values = [np.empty((0, 3), np.int64)], [np.empty(0, np.float32)]
     size = 0
     for b in range(len(head)):
         h, r = head[b], relation[b]
-        facts = _tails(graph, r * n + h)
+        facts = _tails(edges, h, r)
         for t in facts:
             state[t] = _FACT
         mine = slice(rule_ptr[r], rule_ptr[r + 1])
-        count = _search(h, edges, graph, rules[mine], confidence[mine], state, touched, found)
+        count = _search(h, edges, types, rules[mine], confidence[mine], state, touched, found)
         row_items, row_values = _drain(b, h, edges, state, touched[:count], found)
         for t in facts:
             state[t] = _UNSEEN
@@ -161,7 +156,7 @@ def apply_rules(
 def _search(
     h: int,
     edges: EdgeLists,
-    graph: Rows,
+    num_types: int,
     rules: np.ndarray,
     confidence: np.ndarray,
     state: np.ndarray,
@@ -169,7 +164,7 @@ def _search(
     found: np.ndarray,
 ) -> int:
     """Fill ``found`` for one row, list its tails in ``touched``, and return how many they are."""
-    n, count = len(state), 0
+    count = 0
     for i in range(edges.ptr[h] - 1, edges.ptr[h + 1]):
         itself = i < edges.ptr[h]
         t = h if itself else edges.tail[i]
@@ -177,22 +172,30 @@ def _search(
             state[t], touched[count] = _TOUCHED, t
             found[t, SELF if itself else JOINED] = 1
             count += 1
-    for rule in range(len(rules)):
-        for m in _tails(graph, rules[rule, 1] * n + h):
+    trust, last = np.zeros(num_types + 1, np.float32), 0  # By second step; NO_STEP is the last.
+    while last < len(rules):
+        first = last
+        while last < len(rules) and rules[last, 1] == rules[first, 1]:
+            trust[rules[last, 2]] = confidence[last]
+            last += 1
+        for m in _tails(edges, h, rules[first, 1]):
             if m == h:
                 continue
-            if rules[rule, 2] == NO_STEP:
-                if state[m] == _TOUCHED:
-                    found[m, BEST_DIRECT] = max(found[m, BEST_DIRECT], confidence[rule])
-                continue
-            for end in _tails(graph, rules[rule, 2] * n + m):
-                if end == h or end == m or state[end] == _FACT:  # noqa: SIM109
-                    continue
-                if state[end] == _UNSEEN:
-                    state[end], touched[count] = _TOUCHED, end
-                    count += 1
-                found[end, BEST_PATH] = max(found[end, BEST_PATH], confidence[rule])
-                found[end, ALL_PATHS] += confidence[rule]
+            if state[m] == _TOUCHED:
+                found[m, BEST_DIRECT] = max(found[m, BEST_DIRECT], trust[NO_STEP])
+            for row in range(edges.row_ptr[m], edges.row_ptr[m + 1]):
+                weight, start = trust[edges.row_type[row]], edges.row_start[row]
+                for i in range(start, start + edges.row_size[row] if weight > 0 else start):
+                    end = np.uint32(edges.row_tails[i])
+                    if end == h or end == m or state[end] == _FACT:  # noqa: SIM109
+                        continue
+                    if state[end] == _UNSEEN:
+                        state[end], touched[count] = _TOUCHED, end
+                        count += 1
+                    found[end, BEST_PATH] = max(found[end, BEST_PATH], weight)
+                    found[end, ALL_PATHS] += weight
+        for rule in range(first, last):
+            trust[rules[rule, 2]] = 0
     return count
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from pyg_cqa.errors import ModelError
 from pyg_cqa.kernels.edge_lists import EdgeLists
 from pyg_cqa.kernels.entity_features import entity_features, type_affinity
-from pyg_cqa.kernels.rules import apply_rules, mine_rules
+from pyg_cqa.kernels.rules import NO_STEP, apply_rules, mine_rules
 from pyg_cqa.kernels.sparse_rows import SparseRows, require_range
 
 # The statistics take memory by the square of this.
@@ -49,6 +49,7 @@ class GraphEvidence(torch.nn.Module):
             rules, confidence = torch.zeros(num_rules, 3, dtype=torch.long), torch.zeros(num_rules)
         self.register_buffer("rules", rules)
         self.register_buffer("confidence", confidence)
+        self.register_load_state_dict_post_hook(_check_rules)
 
     @cached_property
     def edges(self) -> EdgeLists:
@@ -66,10 +67,9 @@ class GraphEvidence(torch.nn.Module):
 
     def of_pairs(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """Sparse features of these rows' tails: ``[items, 3]`` (row, tail, feature), and values."""
-        graph, rules = self.graph, _array(self.rules)
-        arrays = graph.key.numpy(), graph.start.numpy(), graph.stop.numpy(), graph.col.numpy()
+        rules = _array(self.rules)
         rule_ptr = np.searchsorted(rules[:, 0], np.arange(self.num_relations + 1))
-        args = *self._checked(head, relation), self.edges, arrays, rule_ptr, rules
+        args = *self._checked(head, relation), self.edges, rule_ptr, rules
         items, values = apply_rules(*args, _array(self.confidence))
         return torch.from_numpy(items).to(head.device), torch.from_numpy(values).to(head.device)
 
@@ -77,6 +77,11 @@ class GraphEvidence(torch.nn.Module):
         require_range(entity, self.graph.num_nodes, "an entity's id")
         require_range(relation, self.num_relations, "an edge type")
         return _array(entity.long()), _array(relation.long().expand_as(entity))
+
+
+def _check_rules(evidence: GraphEvidence, _: object) -> None:
+    steps = torch.where(evidence.rules == NO_STEP, 0, evidence.rules)
+    require_range(steps, evidence.num_relations, "an edge type of a rule")
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -26,5 +26,5 @@ class QueryModel(torch.nn.Module, ABC):
     @property
     def batch_size(self) -> int:
         """How many queries to score at a time, so that a batch's scores stay a modest size."""
-        on_cpu = all(parameter.is_cpu for parameter in self.parameters())
+        on_cpu = next((parameter.is_cpu for parameter in self.parameters()), True)
         return max(1, min(512, 2**25 // self.num_nodes) if on_cpu else 2**27 // self.num_nodes)

@@ -1,7 +1,8 @@
 """Benchmark queries of any shape, with easy and hard answers, from any graph."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import torch
@@ -58,20 +59,27 @@ def sample_queries(
     wanted = as_shapes(shapes)
     if len(kg.splits[split]) == 0:
         return QuerySet()
-    tables = []
+    tables, walker = [], None
     for shape in wanted:
         if shape.name == "1p":
             tables.append(one_hop_queries(kg, split))
             continue
         rng = np.random.default_rng([seed, zlib.crc32(f"{split} {shape.name}".encode())])
-        walker = Walker(kg.adjacency(SPLIT_FACTS[split][1]), rng)
-        ids = _draw_until(kg, split, shape, walker, num_queries, max_hard)
+        walker = walker or Walker(kg.adjacency(SPLIT_FACTS[split][1]))
+        ids = _draw_until(
+            kg, split, shape, partial(walker.draw, shape, rng=rng), num_queries, max_hard
+        )
         tables.append(answer_table(kg, split, shape, ids))
     return QuerySet(tables)
 
 
 def _draw_until(
-    kg: KnowledgeGraph, split: str, shape: Shape, walker: Walker, wanted: int, max_hard: int
+    kg: KnowledgeGraph,
+    split: str,
+    shape: Shape,
+    draw: Callable[[int], np.ndarray],
+    wanted: int,
+    max_hard: int,
 ) -> Tensor:
     tried: set[bytes] = set()
     kept: list[Tensor] = []
@@ -80,7 +88,7 @@ def _draw_until(
     while found < wanted:
         expected = 1.1 * (wanted - found) * (draws + 1) / (found + 1)
         count = int(np.clip(expected, 256, _PATIENCE / 2))
-        ids = walker.draw(shape, count)
+        ids = draw(count)
         new = []
         for i, row in enumerate(map(np.ndarray.tobytes, ids)):
             if row not in tried:

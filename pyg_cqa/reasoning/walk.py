@@ -15,6 +15,7 @@ from pyg_cqa.query.tree import Anchor, Exists, Not, Projection, Query, Variable
 class _Draws:
     ids: np.ndarray
     usable: np.ndarray
+    rng: np.random.Generator
 
 
 class Walker:
@@ -25,20 +26,20 @@ class Walker:
     relation straight back by its inverse, and sibling branches differ.
     """
 
-    def __init__(self, graph: SparseRows, rng: np.random.Generator) -> None:
-        self.graph, self.rng = graph, rng
+    def __init__(self, graph: SparseRows) -> None:
+        self.graph = graph
         self.relation, head = np.divmod(graph.key.numpy(), graph.num_nodes)
         self.rows_by_head = np.argsort(head, kind="stable")
         self.num_rows = np.bincount(head, minlength=graph.num_nodes)
         self.first_row = self.num_rows.cumsum() - self.num_rows
         self.connected = np.flatnonzero(self.num_rows)
 
-    def draw(self, shape: Shape, count: int) -> np.ndarray:
+    def draw(self, shape: Shape, count: int, rng: np.random.Generator) -> np.ndarray:
         """Up to ``count`` rows of ids; walks that fail are left out."""
         if len(self.connected) == 0:
             return np.zeros((0, shape.width), np.int64)
-        draws = _Draws(np.zeros((count, shape.width), np.int64), np.ones(count, bool))
-        self._fill(shape.tree, self.rng.choice(self.connected, count), draws, [])
+        draws = _Draws(np.zeros((count, shape.width), np.int64), np.ones(count, bool), rng)
+        self._fill(shape.tree, rng.choice(self.connected, count), draws, [])
         return draws.ids[draws.usable]
 
     def _fill(
@@ -69,7 +70,7 @@ class Walker:
                 bound.append(None)
                 self._fill(body, target, draws, bound)
                 if (candidate := bound.pop()) is None:
-                    candidate = self.rng.choice(self.connected, len(target))
+                    candidate = draws.rng.choice(self.connected, len(target))
                 self._fill(domain, candidate, draws, bound)
             case _:
                 for child in node.children:
@@ -84,14 +85,14 @@ class Walker:
     ) -> tuple[np.ndarray, np.ndarray]:
         """An edge type that leads to ``target``, and an entity that it leads from."""
         options, first = self.num_rows[target], self.first_row[target]
-        choice = self.rng.integers(options)
+        choice = draws.rng.integers(options)
         if came_by is not None:
             # Leaving `target` by `came_by` is the way straight back: take any other row.
             back = self.relation[self.rows_by_head[first + choice]] == came_by
-            choice = (choice + back * self.rng.integers(1, np.maximum(options, 2))) % options
+            choice = (choice + back * draws.rng.integers(1, np.maximum(options, 2))) % options
             draws.usable &= ~back | (options > 1)
         row = self.rows_by_head[first + choice]
-        entry = self.rng.integers(self.graph.start.numpy()[row], self.graph.stop.numpy()[row])
+        entry = draws.rng.integers(self.graph.start.numpy()[row], self.graph.stop.numpy()[row])
         return self.relation[row] ^ 1, self.graph.col.numpy()[entry].astype(np.int64)
 
     def _join(self, source: np.ndarray, target: np.ndarray, draws: _Draws) -> np.ndarray:
@@ -100,7 +101,7 @@ class Walker:
         wanted = source * self.graph.num_nodes + target
         low, high = np.searchsorted(pairs, wanted), np.searchsorted(pairs, wanted, side="right")
         draws.usable &= high > low
-        return relations[self.rng.integers(low, np.maximum(high, low + 1)) % len(pairs)]
+        return relations[draws.rng.integers(low, np.maximum(high, low + 1)) % len(pairs)]
 
     @cached_property
     def _edges_by_pair(self) -> tuple[np.ndarray, np.ndarray]:

@@ -134,7 +134,7 @@ def sample_held_out(
 
 
 def _sample_rows(calibrator: PosteriorCalibrator, held_out: SparseRows) -> tuple[Tensor, Tensor]:
-    """Keys and weights: rows with a held-out edge, and as many plausible ones without, or more."""
+    """Keys and weights: rows with a held-out edge, as many plausible ones without, and others."""
     n, types = calibrator.num_nodes, calibrator.num_relations
     limit = max(_MIN_ROWS, min(_MAX_ROWS, _MAX_ENTRIES // n))
     kept_share = min(1.0, limit / max(1, len(held_out.key)))
@@ -148,7 +148,9 @@ def _sample_rows(calibrator: PosteriorCalibrator, held_out: SparseRows) -> tuple
         appeal += 0.5 * features[MEAN_AFFINITY].exp() + 0.002
         appeal[heads] = 0
         wanted = max(kept_share * len(heads), spare / types, 2)
-        chance = (appeal * wanted / appeal.sum().clamp(min=1e-9)).clamp_(max=1)
+        # Some are drawn blindly: where it has seen no row, the calibrator may guess anything.
+        blind = (wanted / 2 + spare / types) / n
+        chance = (appeal * wanted / appeal.sum().clamp(min=1e-9) + blind).clamp_(max=1)
         chance[heads] = kept_share
         kept = (torch.rand(n) < chance).nonzero()[:, 0]
         keys.append(r * n + kept)

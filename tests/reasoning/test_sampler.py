@@ -53,7 +53,7 @@ def test_walks_never_turn_straight_back_and_siblings_differ():
 
 def test_the_answer_then_the_relation_then_the_neighbour_are_uniform():
     kg = KnowledgeGraph.from_triples([("a", "r", "x"), ("b", "r", "x"), ("c", "s", "x")])
-    ids = Walker(kg.adjacency(), np.random.default_rng(0)).draw(Shape.of("1p"), 40_000)
+    ids = Walker(kg.adjacency()).draw(Shape.of("1p"), 40_000, np.random.default_rng(0))
     shares = {row: count / 40_000 for row, count in Counter(map(tuple, ids.tolist())).items()}
     expected = {(0, 0): 1 / 16, (1, 0): 1 / 16, (2, 2): 1 / 8, (3, 1): 1 / 2, (3, 3): 1 / 4}
     assert shares == pytest.approx(expected, abs=0.01)
