@@ -118,6 +118,8 @@ def _check_limits(file: BinaryIO, size: int) -> None:
             check_zip("its archive", size, archive, "save it uncompressed")
             for member in archive.infolist():
                 if member.filename.lower().endswith("/data.pkl"):
+                    if member.CRC == 0:  # torch can be told to write no checksums.
+                        del member.CRC
                     with archive.open(member) as record:
                         _check_pickles(record.read(member.file_size), 1)
     else:  # Before torch 1.6: three headers, the object and its storages' keys, then their bytes.

@@ -20,7 +20,13 @@ except ImportError as error:
 
 # rdflib resolves a relative IRI against the file's location, which would change names on a move.
 _BASE = "file:///pyg-cqa-relative/"
-_DECLARED_IRI = re.compile(rb"(?:prefix\s++[^\s<]{1,256}+|base)\s*+<([^<>]*+)", re.IGNORECASE)
+# The other branches pass over text in which these words declare nothing.
+_DECLARED_IRI = re.compile(
+    rb"""(?<![\w:]) (?:prefix\s++[^\s<]{1,256}+|base)\s*+<(?P<iri>[^>]*+)
+    | (?P<quotes>"{3}|'{3}|["']) (?:\\.|(?!(?P=quotes)).)*+ (?:(?P=quotes)["']{0,2})?
+    | <[^>]*+ | \#[^\n]*+ | \\.""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
 
 
 class _Statements(Store):
@@ -76,7 +82,9 @@ def _parse(path: Path) -> tuple[list[tuple[Any, Any, Any]], dict[Any, str]]:
     data, sink = read_utf8(path), _Statements()
     nodes: dict[str, Any] = {}
     if split_name(path)[1] == ".ttl":
-        longest = max(map(len, _DECLARED_IRI.findall(data)), default=0)
+        longest = max(
+            (len(found["iri"] or b"") for found in _DECLARED_IRI.finditer(data)), default=0
+        )
         in_full = longest * (data.count(b":") + data.count(b"<"))
         check_expansion(f"the names in {path}", len(data), in_full, "shorten its prefixes")
         graph = Graph(store=sink)

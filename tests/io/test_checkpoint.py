@@ -2,6 +2,7 @@ import fractions
 
 import pytest
 import torch
+from torch.utils.serialization import config
 
 from pyg_cqa import KnowledgeGraph, ModelError
 from pyg_cqa.io import from_pykeen, read_checkpoint
@@ -119,3 +120,10 @@ def test_a_pykeen_model_keeps_its_scores_under_other_ids(name, inverses, tmp_pat
         from_pykeen(model, factory, KnowledgeGraph.from_triples(facts[:2], facts[2:]))
     with pytest.raises(ModelError, match="lacks the entity 'di'"):
         from_pykeen(model, factory, KnowledgeGraph.from_triples([*facts, ("di", "knows", "bo")]))
+
+
+def test_a_checkpoint_saved_without_checksums(tmp_path, world):
+    model = trained(DistMult, world)
+    with config.patch({"save.compute_crc32": False}):
+        path = save(tmp_path / "model.pt", model.entity, model.relation)
+    assert torch.equal(read_checkpoint(path, world).entity, model.entity)

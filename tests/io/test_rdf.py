@@ -39,3 +39,22 @@ def test_errors(tmp_path, name):
         read_graph(tmp_path / name)
     with pytest.raises(DataError, match="separator=',' does not apply"):
         read_graph(tmp_path / name, separator=",")
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "# The base < 7.",
+        ':a rdfs:label "a \\" base < 7" .',
+        ":a rdfs:label 'prefix length < 24' .",
+        ':a rdfs:label """a "b"\nbase < 7""" .',
+    ],
+)
+def test_only_a_declaration_counts_as_a_prefix(tmp_path, remark):
+    start = TURTLE[: TURTLE.index(":ana")] + remark + "\n"
+    facts = "".join(f":e{i} :r :e{i + 1} .\n" for i in range(2000))
+    (tmp_path / "facts.ttl").write_text(start + facts)
+    assert len(read_graph(tmp_path / "facts.ttl").triples()) == 2000
+    (tmp_path / "facts.ttl").write_text(f"{start}@prefix : <x:{'a' * 10**4}> .\n{facts}")
+    with pytest.raises(DataError, match="shorten its prefixes"):
+        read_graph(tmp_path / "facts.ttl")
