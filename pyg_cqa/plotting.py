@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyg_cqa.errors import CQAError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Names are data: neither matplotlib nor TeX may read one as a formula.
+VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def new_axes(width: float, height: float) -> Axes:

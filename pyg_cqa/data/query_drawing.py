@@ -10,14 +10,14 @@ import networkx as nx
 from pyg_cqa.data.knowledge_graph import KnowledgeGraph
 from pyg_cqa.data.query_data import NodeType, QueryData
 from pyg_cqa.data.query_structure import add_relation_nodes, layers
-from pyg_cqa.plotting import new_axes
+from pyg_cqa.plotting import VERBATIM, new_axes
+from pyg_cqa.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _COLOURS = {"entity": "#cfe3f7", "relation": "white", "variable": "#e6e6e6", "target": "#ffe2a8"}
-# Names are data: a dollar sign in one must not start a formula.
-_TEXT: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "usetex": False}
+_TEXT: dict[str, Any] = VERBATIM | {"ha": "center", "va": "center"}
 
 
 def draw_query(data: QueryData, kg: KnowledgeGraph | None = None, ax: Axes | None = None) -> Axes:
@@ -33,7 +33,7 @@ def draw_query(data: QueryData, kg: KnowledgeGraph | None = None, ax: Axes | Non
         place[node] = -depth[node], -seen[depth[node]] / (width[depth[node]] + 1)
         colour = "firebrick" if attributes.get("negated") else "black"
         box = {"boxstyle": "round", "fc": _COLOURS[attributes["kind"]], "ec": colour}
-        label = _label(node, attributes, kg)
+        label = printable(_label(node, attributes, kg))
         boxes[node] = ax.text(*place[node], label, bbox=box, color=colour, **_TEXT).get_bbox_patch()
     for start, end in graph.edges():
         long_or_loop = depth[start] - depth[end] != 1

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import networkx as nx
 
-from pyg_cqa.plotting import new_axes
+from pyg_cqa.plotting import VERBATIM, new_axes
 from pyg_cqa.results.explanation import Explanation
 from pyg_cqa.text import format_score
 
@@ -39,7 +39,7 @@ def draw_explanation(explanation: Explanation, ax: Axes | None = None) -> Axes:
         fill = "#ffe9a8" if name == explanation.entity else "#dcebfa" if name in variables else "w"
         text = "\n".join([*variables.get(name, []), explanation.show(name)])
         box = {"boxstyle": "round,pad=0.4", "facecolor": fill, "edgecolor": "#555555"}
-        boxes[name] = ax.text(x, y, text, ha="center", va="center", bbox=box, parse_math=False)
+        boxes[name] = ax.text(x, y, text, ha="center", va="center", bbox=box, **VERBATIM)
 
     drawn: defaultdict[frozenset[str], int] = defaultdict(int)
     for link in explanation.links:
@@ -65,12 +65,10 @@ def draw_explanation(explanation: Explanation, ax: Axes | None = None) -> Axes:
         x, y = (x0 + x1) / 2 + bend * (y1 - y0) / 12, (y0 + y1) / 2 - bend * (x1 - x0) * 0.75
         y += 0.4 * (link.head == link.tail)
         style = {"fontsize": 8, "bbox": {"facecolor": "w", "edgecolor": "none", "pad": 1}}
-        ax.text(
-            x, y, text, style, ha="center", va="center", color=color, parse_math=False, zorder=5
-        )
+        ax.text(x, y, text, style, ha="center", va="center", color=color, zorder=5, **VERBATIM)
 
     ax.set(xlim=(0.6 - len(columns), 0.4), ylim=(-height / 2 - 0.1, height / 2 + 0.25))
     title = f"{explanation.show(explanation.entity)}: {format_score(explanation.score)}"
-    ax.set_title(title, parse_math=False)
+    ax.set_title(title, **VERBATIM)
     ax.set_axis_off()
     return ax

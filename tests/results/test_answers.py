@@ -2,10 +2,14 @@ import csv
 import json
 from itertools import product
 
+import matplotlib
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from pyg_cqa import Anchor, KnowledgeGraph, QueryError, Reasoner
+from pyg_cqa.data.query_batch import query_data
+from pyg_cqa.query import parse, to_text
 from tests.models import table_model
 
 NAMES = ["<script>alert(1)</script>", "[red]x", "$x^$", "\x1b[2Jwipe", 'say "hi"\n', "=1+1", "東京"]
@@ -30,6 +34,26 @@ def test_names_stay_text_everywhere(reasoner):
     for answer in answers:
         assert "\x1b" not in str(answer.explain())
     reasoner.explain(Anchor("hub").follow("has"), "$x^$").draw().figure.canvas.draw()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_names_stay_text_in_printed_queries_and_pictures(name):
+    kg = KnowledgeGraph.from_triples([(name, name, "end")])
+    query = Anchor(name).follow(name)
+    assert to_text(query).isprintable() and parse(to_text(query)).query == query
+    assert str(query).isprintable()
+
+    explanation = Reasoner(kg, table_model(kg, torch.zeros(2, 2, 2))).explain(query, "end")
+    shape, ids = kg.encode(query)
+    with matplotlib.rc_context({"text.usetex": True}):
+        pictures = [
+            explanation.draw(Figure().subplots()),
+            query_data(shape, torch.tensor(ids)).draw(kg, Figure().subplots()),
+        ]
+    for axes in pictures:
+        texts = [text for text in axes.texts if explanation.show(name) in text.get_text()]
+        assert len(texts) == 2
+        assert not any(text.get_parse_math() or text.get_usetex() for text in texts)
 
 
 def test_labels_are_shown_and_an_ambiguous_one_lists_its_names(reasoner):
