@@ -14,7 +14,7 @@ from pyg_cqa.data.query_set import QuerySet, QueryTable
 from pyg_cqa.data.ragged import Ragged
 from pyg_cqa.errors import DataError, QueryError
 from pyg_cqa.io.safe_pickle import load_dict
-from pyg_cqa.query.betae import from_betae
+from pyg_cqa.query.betae import NEGATION, UNION, from_betae
 from pyg_cqa.query.shape import Shape, split
 from pyg_cqa.query.tree import MAX_DEPTH, MAX_SIZE
 from pyg_cqa.reasoning.symbolic import answer_table
@@ -23,6 +23,7 @@ MAX_ENTITIES, MAX_RELATIONS = 50_000_000, 1_000_000
 MAX_UNUSED_ENTITIES = 1_000_000
 
 _TRIPLE = re.compile(r"[ \t]*([-+]?[0-9]{1,18}([ \t]+[-+]?[0-9]{1,18}){2}[ \t]*)?")
+_MARKS = {"n": NEGATION, "u": UNION}
 # The official folders list each union twice: as it is, and by De Morgan's law.
 _DE_MORGAN_COPIES = {"n(i(n(p(e)),n(p(e))))": "2u", "p(n(i(n(p(e)),n(p(e)))))": "up"}
 
@@ -183,7 +184,7 @@ def _number(structure: Any, letters: list[str], depth: int = 0) -> Any:
     if structure not in ("e", "r", "n", "u"):
         raise QueryError("its structure must be nested tuples of 'e', 'r', 'n' and 'u'")
     letters.append(structure)
-    return {"n": -2, "u": -1}.get(structure, len(letters) - 1)
+    return _MARKS.get(structure, len(letters) - 1)
 
 
 def _cells(structure: Any, queries: Sequence[Any]) -> list[np.ndarray]:
@@ -196,7 +197,7 @@ def _cells(structure: Any, queries: Sequence[Any]) -> list[np.ndarray]:
     if set(map(type, queries)) != {int}:
         raise ValueError(f"something other than an id stands for {structure!r}")
     cell = np.array(queries, dtype=np.int64)
-    if structure in "nu" and (cell != (mark := -2 if structure == "n" else -1)).any():
+    if (mark := _MARKS.get(structure)) and (cell != mark).any():
         raise ValueError(f"{structure!r} must be written as {mark}")
     return [cell]
 
