@@ -1,9 +1,16 @@
 import copy
 import multiprocessing
+import pickle
+import random
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_info
+
+import pyg_cqa as cqa
+from tests.models import small_recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -55,3 +62,29 @@ def test_data_loader_workers(case):
         timeout=120,
     )
     assert list(loader) == [expected] * 2
+
+
+def global_state():
+    return {
+        "torch random": torch.get_rng_state().tolist(),
+        "other random": pickle.dumps((np.random.get_state(), random.getstate())),
+        "threads": torch.get_num_threads(),
+        "BLAS": {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"},
+        "gradients": (torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
+        "defaults": (torch.get_default_dtype(), torch.get_default_device()),
+        "precision": (torch.get_float32_matmul_precision(), torch.is_autocast_enabled("cpu")),
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+    }
+
+
+@pytest.mark.parametrize("method", ["posterior", "ckgc", "q2t"])
+def test_global_settings_and_random_state_are_left_alone(world, method, tmp_path):
+    before = global_state()
+    cqa.fit(world, method, preset=small_recipe(world, method), device="cpu").save(tmp_path / "m")
+    assert global_state() == before
+    reasoner = cqa.load(tmp_path / "m", "cpu")
+    answers = reasoner.ask(QUERIES[:40])
+    if method != "q2t":
+        answers[0][0].explain()
+    reasoner.evaluate(world, shapes=["2p", "2in"], num_queries=5)
+    assert global_state() == before
