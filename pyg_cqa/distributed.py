@@ -4,12 +4,14 @@ Every process makes the same calls with the same arguments, and does its share o
 :func:`together` a process is alone, and these functions change nothing.
 """
 
+import atexit
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -17,13 +19,15 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pyg_cqa.errors import CQAError
+from pyg_cqa.progress import under_torchrun
 
 T = TypeVar("T")
 
 # Processes meet only at the end of an evaluation, where one may wait long for another.
 _PATIENCE = timedelta(hours=12)
 
-_together = ContextVar("together", default=False)
+# The group that carries CPU tensors and objects: the default one may be for GPUs alone.
+_group: ContextVar[Any] = ContextVar("process group", default=None)
 
 
 @contextmanager
@@ -34,35 +38,47 @@ def together() -> Iterator[None]:
     files. A process group that exists is used; otherwise one is made, with one GPU a process if
     there are any. Without ``torchrun`` the block runs as it would anyway.
     """
-    start = "WORLD_SIZE" in os.environ and dist.is_available() and not dist.is_initialized()
-    if start:
-        if torch.cuda.is_available():
-            gpu, present = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
-            if gpu >= present:
-                raise CQAError(
-                    f"this machine has {present} GPUs and more processes; start one for each, or "
-                    "hide the GPUs with an empty CUDA_VISIBLE_DEVICES"
-                )
-            torch.cuda.set_device(gpu)
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend, timeout=_PATIENCE)
-    token = _together.set(dist.is_available() and dist.is_initialized())
+    if under_torchrun() and not dist.is_initialized():
+        _start_default_group()
+    active = dist.is_available() and dist.is_initialized()
+    token = _group.set(_cpu_group(dist.group.WORLD) if active else None)
     try:
         yield
     finally:
-        _together.reset(token)
-        if start:
-            dist.destroy_process_group()
+        _group.reset(token)
+
+
+def _start_default_group() -> None:
+    if torch.cuda.is_available():
+        gpu, present = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+        if gpu >= present:
+            raise CQAError(
+                f"this machine has {present} GPUs and more processes; start one for each, or "
+                "hide the GPUs with an empty CUDA_VISIBLE_DEVICES"
+            )
+        torch.cuda.set_device(gpu)
+    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    # It stays for later blocks: torchrun's store would give a second one stale addresses.
+    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+
+
+@lru_cache(maxsize=1)
+def _cpu_group(_: object) -> Any:
+    return dist.new_group(backend="gloo", timeout=_PATIENCE)
+
+
+def _group_for(tensor: Tensor) -> Any:
+    return _group.get() if tensor.is_cpu else None
 
 
 def world_size() -> int:
     """The number of processes."""
-    return dist.get_world_size() if _together.get() else 1
+    return 1 if _group.get() is None else dist.get_world_size()
 
 
 def rank() -> int:
     """This process's number, from 0."""
-    return dist.get_rank() if _together.get() else 0
+    return 0 if _group.get() is None else dist.get_rank()
 
 
 def share(size: int, first: int = 0) -> slice:
@@ -73,7 +89,7 @@ def share(size: int, first: int = 0) -> slice:
 def add_up(tensors: Iterable[Tensor]) -> None:
     """Replace each contiguous tensor by its sum over the processes."""
     if world_size() > 1:
-        for work in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
+        for work in [dist.all_reduce(t, group=_group_for(t), async_op=True) for t in tensors]:
             work.wait()
 
 
@@ -87,21 +103,23 @@ def concatenate(tensor: Tensor) -> Tensor:
     whole = tensor.new_empty(int(sizes.sum()), *tensor.shape[1:])
     for source, part in enumerate(whole.split(sizes.tolist())):
         if len(part):
-            dist.broadcast(part.copy_(tensor) if source == rank() else part, source)
+            dist.broadcast(
+                part.copy_(tensor) if source == rank() else part, source, _group_for(part)
+            )
     return whole
 
 
 def follow_first(tensors: Iterable[Tensor]) -> None:
     """Overwrite each tensor with the first process's."""
     for tensor in tensors if world_size() > 1 else ():
-        dist.broadcast(tensor.detach(), 0)
+        dist.broadcast(tensor.detach(), 0, _group_for(tensor))
 
 
 def from_first(value: T) -> T:
     """The first process's ``value``."""
     box: list[Any] = [value]
     if world_size() > 1:
-        dist.broadcast_object_list(box, 0)
+        dist.broadcast_object_list(box, 0, _group.get())
     return box[0]
 
 
@@ -111,8 +129,8 @@ def on_first(action: Callable[[], object]) -> None:
     try:
         if rank() == 0:
             action()
-    except Exception as error:
-        problem = str(error)
+    except BaseException as error:
+        problem = str(error) or type(error).__name__
         raise
     finally:
         problem = from_first(problem)

@@ -1,4 +1,4 @@
-"""Progress bars. They go to stderr, and only when it is a terminal."""
+"""Progress bars. They go to stderr, only when it is a terminal, and from one process."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -11,9 +11,14 @@ from rich.progress import Progress
 console = Console(stderr=True)
 
 
+def under_torchrun() -> bool:
+    """Whether ``torchrun`` started this process."""
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def is_first_process() -> bool:
     """Whether this is the one process that reports, of those that ``torchrun`` started."""
-    return os.environ.get("RANK", "0") == "0"
+    return not under_torchrun() or os.environ["RANK"] == "0"
 
 
 @contextmanager

@@ -49,5 +49,6 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     with cqa.together(), torch.no_grad():
         torch.save(run_jobs(folder / f"checkpoints-{rank()}"), folder / f"{rank()}.pt")
+    with cqa.together():
         world = cqa.datasets.generate_world(60)
         cqa.fit(world, "q2t", time_limit=1, device="cpu").save(folder / f"model-{rank()}")

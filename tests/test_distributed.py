@@ -56,6 +56,7 @@ def test_the_commands_under_torchrun(tmp_path):
         assert shared["shapes"][shape] == pytest.approx(metrics, abs=1e-4)
 
 
-def test_without_torchrun_the_block_just_runs():
+def test_without_torchrun_the_block_just_runs(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
     with cqa.together():
         assert not torch.distributed.is_initialized()

@@ -84,7 +84,7 @@ def run_benchmark(
         default = "none" if model.facts == "none" else SPLIT_FACTS[split][0]
         model = model.with_facts(kg, facts or default)
         if floor := model.settings.min_source:
-            notes.append(f"members up to {floor:g} followed known facts only")
+            notes.append(f"weak members followed known facts only (min_source {floor:g})")
     elif facts not in (None, "none"):
         notes.append(f"{state.method} looks up no facts when it answers")
     report = evaluate(model, queries, ties=ties)

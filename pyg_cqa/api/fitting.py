@@ -24,7 +24,7 @@ from pyg_cqa.metrics.link_prediction import link_validator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.training.checkpoints import checkpointing
 from pyg_cqa.training.loop import seeded
-from pyg_cqa.training.recipes import Recipe, family_name, preset_recipe
+from pyg_cqa.training.recipes import METHODS, Recipe, family_name, preset_recipe
 
 logger = logging.getLogger("pyg_cqa")
 
@@ -74,7 +74,7 @@ def fit(
         checkpoints: A folder in which training saves itself. The same call resumes from it.
     """
     started = clock()
-    check_choice("method", method, FIT_METHOD)
+    check_choice("method", method, METHODS)
     family = family_name(family)
     cuts = _given(threshold=threshold, logic=logic)
     steps = _given(alpha=alpha, adapt=None if adapt else False)

@@ -117,7 +117,7 @@ def evaluate(
     as_json: Json = False,
     memory: Annotated[float | None, Option(min=0, max=1e6, help="GiB for cached rows.")] = None,
     min_source: Annotated[
-        float | None, Option(help="Members up to this follow known facts only: faster, less exact.")
+        float | None, Option(help="Members this weak follow known facts only: faster, less exact.")
     ] = None,
     backend: Annotated[str | None, Option(help="numba, triton or torch_sparse.")] = None,
     device: Device = None,

@@ -37,7 +37,7 @@ def project_parallel(
     The merged relation lies within its first atom, so only that atom's entries are visited.
     """
     n, conjunction = rows.num_nodes, LOGICS[rows.settings.logic].conjunction
-    strong = x > rows.settings.min_source
+    strong = rows.settings.strong(x)
     relations = [ids[:, index] for index, _ in edges]
     query, head = (x > 0).nonzero(as_tuple=True)
     useful = strong[query, head] | (facts.count(head, relations[0][query]) > 0)

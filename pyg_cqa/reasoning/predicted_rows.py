@@ -92,12 +92,13 @@ class PredictedRows(torch.nn.Module):
 
     def project(self, x: Tensor, relation: Tensor, out: Tensor) -> Tensor:
         """The maximum of ``out`` and the projection of the strong members of ``x``."""
-        floor, backend = self.settings.min_source, self.settings.backend
+        strong, backend = self.settings.strong(x), self.settings.backend
+        x = x * strong if self.settings.min_source else x
         distinct, group = relation.unique(return_inverse=True)
         wanted = torch.zeros(len(distinct), self.num_nodes, dtype=torch.bool, device=x.device)
-        group, head = wanted.index_add_(0, group, x > floor).nonzero(as_tuple=True)
+        group, head = wanted.index_add_(0, group, strong).nonzero(as_tuple=True)
         for rows in self.sparse(distinct[group] * self.num_nodes + head):
-            out = max_product(x, relation, rows, floor=floor, out=out, backend=backend)
+            out = max_product(x, relation, rows, out=out, backend=backend)
         return out
 
     def sparse(self, key: Tensor) -> Iterator[SparseRows]:

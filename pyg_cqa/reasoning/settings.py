@@ -1,8 +1,14 @@
 from dataclasses import dataclass
 
+import torch
+from torch import Tensor
+
 from pyg_cqa.errors import CQAError, check_choice
 from pyg_cqa.kernels.projection import BACKENDS
 from pyg_cqa.reasoning.logic import LOGICS
+
+# Bounds the rows that a flat set of weak members can ask for.
+_FAVOURED_MEMBERS = 32
 
 
 @dataclass(frozen=True)
@@ -12,7 +18,8 @@ class FuzzySettings:
     Attributes:
         threshold: Predicted memberships up to this are 0: CKGC's epsilon.
         full_anchor_rows: Whether rows that start at an anchor are spared that cut.
-        min_source: Members no stronger than this follow known facts only.
+        min_source: Members no stronger than this follow known facts only. A set's 32 strongest
+            are held to this share of its maximum instead.
         logic: ``product``, ``goedel`` or ``lukasiewicz``, for *and* and *or*.
         max_candidates: How many entities a variable that closes a cycle is tried with.
         memory_budget: Bytes for cached rows. It changes speed, never answers.
@@ -37,3 +44,14 @@ class FuzzySettings:
         check_choice("logic", self.logic, LOGICS)
         if self.backend is not None:
             check_choice("backend", self.backend, BACKENDS)
+
+    def strong(self, sets: Tensor) -> Tensor:
+        """Which members of ``[batch, nodes]`` follow predicted links."""
+        if not self.min_source:
+            return sets > 0
+        top = sets.detach().amax(dim=1)
+        floor = self.min_source * top
+        if sets.size(1) > _FAVOURED_MEMBERS and len(weak := (top < 1).nonzero()[:, 0]):
+            next_best = sets.detach()[weak].topk(_FAVOURED_MEMBERS + 1).values[:, -1]
+            floor[weak] = torch.maximum(floor[weak], next_best.clamp(max=self.min_source))
+        return sets > floor[:, None]

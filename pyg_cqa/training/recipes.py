@@ -81,7 +81,7 @@ _PUBLISHED = {
 # Rank, and the weights of relation prediction and N3, where Query2Triple's differ from ComplEx's.
 _Q2T_FAMILIES = {"TuckER": (512, (1, 0.5)), "CP": (2000, (1, 0.05)), "DistMult": (2000, (1, 0.05))}
 
-_POSTERIOR_CUTS = FuzzySettings(threshold=1e-3, full_anchor_rows=True, min_source=0.05)
+_POSTERIOR_CUTS = FuzzySettings(threshold=1e-3, full_anchor_rows=True, min_source=0.1)
 _QUICK_ENCODER = {
     "hidden_channels": 256,
     "num_layers": 2,
@@ -159,10 +159,10 @@ def _quick(kg: KnowledgeGraph, family: str, cuda: bool) -> Recipe:
         epochs=max(12, min(100, (2**42 if cuda else 2**35) // max(1, n * rows))),
         patience=8 if facts < 20_000 else 4 if facts < 100_000 else 2,
         batch_size=max(32, min(512, rows // 8)),
-        relation_weight=0.1 if facts < 4 * n else 1.0 if facts < 100_000 else 4.0,
+        relation_weight=0.05 if facts < 4 * n else 1.0 if facts < 100_000 else 4.0,
     )
-    if n * rows > 2**32 and not cuda:
-        base = replace(base, epochs=15, num_negatives=4096)
+    if n * rows > 2**30 and n > 10_000 and not cuda:
+        base = replace(base, epochs=15, num_negatives=4096 if n < 30_000 else 8192, discount=True)
     if huge:
         base = replace(base, epochs=5, patience=1, batch_size=4096, num_negatives=1024)
     candidates = [base]

@@ -64,6 +64,20 @@ def test_from_triples_to_the_table_and_an_answer(run, data, world, tmp_path):
     assert "?p = " in run("ask", model, query, "--explain")
 
 
+def test_labels_given_at_fitting_and_later(run, data, tmp_path):
+    (tmp_path / "labels.tsv").write_text("Genetics\tGene science\n")
+    options = "--labels", tmp_path / "labels.tsv", "--rank", 4, "--time-limit", 0.5
+    run("fit", data, "-o", tmp_path / "model", *options)
+    reasoner = cqa.load(tmp_path / "model")
+    reasoner.set_labels(relations={"field": "studies"})
+    reasoner.save(tmp_path / "model")
+    labelled, named = (
+        run("ask", tmp_path / "model", f"?p where {atom}")
+        for atom in ('studies(?p, "Gene science")', "field(?p, Genetics)")
+    )
+    assert labelled == named
+
+
 def test_a_single_file_is_split_for_sampling(run, data, tmp_path):
     run("sample", data / "train.tsv", "-o", tmp_path / "out", "--shapes", "2i", "-n", 5)
     whole, parts = (

@@ -92,6 +92,19 @@ def test_anchor_rows_are_full_and_weak_members_follow_facts_only():
     torch.testing.assert_close(found, (first[:, None] * second).amax(dim=0))
 
 
+@pytest.mark.parametrize("scale", [1, 0.5, 0.01])
+@pytest.mark.parametrize("power", [0.1, 30])
+def test_the_strongest_members_are_held_to_a_share_of_the_maximum(scale, power):
+    table = torch.rand(6, 90, 90, generator=torch.Generator().manual_seed(0))
+    table[1, 4] = first = scale * (table[1, 4] / table[1, 4].max()) ** power
+    model = table_model(random_graph(0, 90), table, "none", min_source=0.3)
+    values = first.tolist()
+    best = sorted(values)[-32:]
+    strong = [i for i, v in enumerate(values) if v > 0.3 * (best[-1] if v in best else 1)]
+    found = model.score(Shape.of("2p"), torch.tensor([[4, 1, 2]]))[0]
+    assert torch.equal(found, (first[strong, None] * table[2, strong]).amax(dim=0))
+
+
 def test_gradients_reach_the_weights_through_every_hop():
     kg = random_graph(0, 6)
     model = table_model(kg, torch.rand(6, 6, 6, generator=torch.Generator().manual_seed(0)), "none")
