@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ from pyg_cqa.data.query_set import QuerySet
 from pyg_cqa.distributed import on_first
 from pyg_cqa.errors import CQAError, ModelError, QueryError
 from pyg_cqa.io.model_folder import MANIFEST, read_model, write_model
-from pyg_cqa.kernels.cpu import fork_safe
+from pyg_cqa.kernels.cpu import fork_safe, small_operations
 from pyg_cqa.kernels.rank import best_columns, refuse_nan
 from pyg_cqa.metrics.report import Report
 from pyg_cqa.nn.query_model import QueryModel
@@ -32,6 +33,7 @@ from pyg_cqa.results.answers import Answer, Answers
 from pyg_cqa.results.explanation import Explanation
 
 _DEFAULT_K = 10
+_SMALL_BATCH = 2**18  # Scores.
 
 
 class Reasoner:
@@ -103,7 +105,7 @@ class Reasoner:
         single = isinstance(query, str | Query) or not isinstance(query, Iterable)
         if k is not None and (not hasattr(k, "__index__") or k < 1):
             raise QueryError(f"k must be a whole number from 1 up, got {k!r}")
-        allowed = torch.full((self.kg.num_nodes,), candidates is None)
+        allowed = np.full(self.kg.num_nodes, candidates is None)
         if candidates is not None:
             names = [candidates] if isinstance(candidates, str | int) else candidates
             allowed[[self._entity(name) for name in names]] = True
@@ -117,7 +119,9 @@ class Reasoner:
             step = self.model.batch_size
             for batch in (members[i : i + step] for i in range(0, len(members), step)):
                 ids = torch.tensor([questions[i][1] for i in batch], dtype=torch.long)
-                for i, scores, known, exact in zip(batch, *self._score(shape, ids), strict=True):
+                with small_operations(len(batch) * self.kg.num_nodes <= _SMALL_BATCH):
+                    scored = [part.numpy() for part in self._score(shape, ids)]
+                for i, scores, known, exact in zip(batch, *scored, strict=True):
                     own_shape, own_ids, limit = questions[i]
                     count = min((n for n in (k, limit) if n is not None), default=_DEFAULT_K)
                     listed = allowed & ~known if new_only else allowed

@@ -77,7 +77,7 @@ class _Workers:
             if size not in self.pools:
                 self.pools[size] = self._start(size)
             if self.users == 0:
-                self.limit = _thread_pools().limit(limits=1, user_api="blas")
+                self.limit = _thread_pools("blas").limit(limits=1)
             self.users += 1
         try:
             yield self.pools[size]
@@ -88,7 +88,11 @@ class _Workers:
                     self.limit.restore_original_limits()
 
 
-_thread_pools = cache(ThreadpoolController)
+@cache
+def _thread_pools(kind: str) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=kind)
+
+
 _workers = _Workers()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.reset)
@@ -98,7 +102,7 @@ def num_threads(device: torch.device | None = None) -> int:
     """How many blocks run at once: torch's thread count, or 1 on a worker or an accelerator."""
     if getattr(_workers.local, "inside", False) or (device is not None and device.type != "cpu"):
         return 1
-    return torch.get_num_threads()
+    return getattr(_workers.local, "width", None) or torch.get_num_threads()
 
 
 @contextmanager
@@ -116,6 +120,23 @@ def single_threaded(wanted: bool = True) -> Iterator[None]:
     finally:
         if wanted:
             torch.set_num_threads(before)
+
+
+@contextmanager
+def small_operations(wanted: bool = True) -> Iterator[None]:
+    """Like :func:`single_threaded`, but the kernels keep their threads.
+
+    After each small operation torch's other threads would spin, on the cores that kernels need.
+    """
+    if not wanted or (width := num_threads()) == 1 or getattr(_workers.local, "width", None):
+        yield
+        return
+    _workers.local.width = width
+    try:
+        with _thread_pools("openmp").limit(limits=1):  # OpenMP's limit is this thread's own.
+            yield
+    finally:
+        _workers.local.width = None
 
 
 @contextmanager

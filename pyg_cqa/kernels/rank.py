@@ -92,11 +92,13 @@ def _count(
             counts[0, i], counts[1, i] = higher, level
 
 
-def best_columns(scores: Tensor, preferred: Tensor, allowed: Tensor, k: int) -> Tensor:
+def best_columns(
+    scores: np.ndarray, preferred: np.ndarray, allowed: np.ndarray, k: int
+) -> np.ndarray:
     """The ``k`` best ``allowed`` columns of one row: by score, then ``preferred``, then by id."""
-    column = np.flatnonzero(allowed.numpy())
+    column = np.flatnonzero(allowed)
     # The bits of a float32 that is not negative sort as it does.
-    order = (scores.numpy()[column] + np.float32(0)).view(np.int32).astype(np.int64) << 32
-    order = column - order - (preferred.numpy()[column].astype(np.int64) << 31)
+    order = (scores[column] + np.float32(0)).view(np.int32).astype(np.int64) << 32
+    order = column - order - (preferred[column].astype(np.int64) << 31)
     best = np.argpartition(order, k)[:k] if k < len(order) else np.arange(len(order))
-    return torch.from_numpy(column[best[np.argsort(order[best])]])
+    return column[best[np.argsort(order[best])]]

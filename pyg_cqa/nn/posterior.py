@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from pyg_cqa.kernels.entity_features import LOG_COUNT, NUM_FEATURES
 from pyg_cqa.kernels.epilogue import bilinear, capped_sigmoid, log_sum_exp
+from pyg_cqa.kernels.matmul import inner_products
 from pyg_cqa.kernels.rules import NUM_EVIDENCE
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
@@ -42,8 +43,10 @@ class _Terms(torch.nn.Module):
 
     def forward(self, features: Tensor, relation: Tensor) -> Tensor:
         features = ((features - self.center) / self.spread).clamp(-6, 6)
-        hidden = self.hidden(features) + self.relation.index_select(0, relation)
-        return torch.addmm(self.bias, functional.silu(hidden), self.output)
+        # Torch's own matmul would wake all of its threads, even for one row.
+        hidden = inner_products(features, self.hidden.weight)
+        hidden = hidden + (self.relation.index_select(0, relation) + self.hidden.bias)
+        return inner_products(functional.silu(hidden), self.output.T) + self.bias
 
 
 class PosteriorCalibrator(Calibrator):

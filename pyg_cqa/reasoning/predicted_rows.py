@@ -93,7 +93,7 @@ class PredictedRows(torch.nn.Module):
     def project(self, x: Tensor, relation: Tensor, out: Tensor) -> Tensor:
         """The maximum of ``out`` and the projection of the strong members of ``x``."""
         strong, backend = self.settings.strong(x), self.settings.backend
-        x = x * strong if self.settings.min_source else x
+        x = x.where(strong, 0) if self.settings.min_source else x
         distinct, group = relation.unique(return_inverse=True)
         wanted = torch.zeros(len(distinct), self.num_nodes, dtype=torch.bool, device=x.device)
         group, head = wanted.index_add_(0, group, strong).nonzero(as_tuple=True)
