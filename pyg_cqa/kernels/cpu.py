@@ -190,3 +190,10 @@ def empty(*size: int, device: torch.device | None = None) -> Tensor:
     if device is not None and device.type != "cpu":
         return torch.empty(size, dtype=torch.float32, device=device)
     return torch.from_numpy(np.empty(size, dtype=np.float32))
+
+
+def zeros(*size: int, device: torch.device | None = None) -> Tensor:
+    """``torch.zeros`` in float32. NumPy wakes no threads, which would spin beside a kernel's."""
+    if device is not None and device.type != "cpu":
+        return torch.zeros(size, dtype=torch.float32, device=device)
+    return torch.from_numpy(np.zeros(size, dtype=np.float32))

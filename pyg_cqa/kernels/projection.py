@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.errors import CQAError, check_choice
-from pyg_cqa.kernels.cpu import empty
+from pyg_cqa.kernels.cpu import zeros
 from pyg_cqa.kernels.sparse_rows import SparseRows
 
 # Fastest first.
@@ -68,7 +68,7 @@ def max_product(
     ):
         result = _MaxProduct.apply(x, rows.value, relation, rows, floor, implementation)
         return result if out is None else torch.where(result > out, result, out)
-    out = empty(*x.shape, device=x.device).zero_() if out is None else out.contiguous()
+    out = zeros(*x.shape, device=x.device) if out is None else out.contiguous()
     implementation.push(x, relation, rows, floor, out, None)
     return out
 

@@ -16,10 +16,9 @@ from torch import Tensor
 from pyg_cqa.kernels.cpu import kernel, parallel_range, reinterpret
 from pyg_cqa.kernels.sparse_rows import SparseRows
 
-_LANES = 32
-# In pushed entries: what starting on a row costs a push, and what the SpMM pays for an entry, for
-# a tail of its table, and for moving one set's membership into a lane and out of it.
-_ROW_COST, _ENTRY_COST, _TAIL_COST, _CELL_COST = 12, 4, 12, 2
+_VECTOR, _LANES = 8, 32
+# In pushed entries: what starting on a row costs a push, and a vector of its table the SpMM.
+_ROW_COST, _TAIL_COST = 12, 3
 
 # The starts, stops, tails and values of one relation's rows.
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -69,7 +68,7 @@ def _project(
         base = relation[sets[0]] * n
         span = slice(np.searchsorted(key, base), np.searchsorted(key, base + n))
         keys, rows = key[span], (parts[0][span], parts[1][span], parts[2], parts[3])
-        if winner is None and len(sets) > _ENTRY_COST and _is_dense(x, sets, floor, rows):
+        if winner is None and len(sets) > 2 and _is_dense(x, sets, floor, rows):
             _spmm(x, sets, floor, keys - base, rows, out)
         else:
             for b in sets:
@@ -91,8 +90,8 @@ def _is_dense(x: np.ndarray, sets: np.ndarray, floor: float, rows: Rows) -> bool
     entries, members = rows[1].sum() - rows[0].sum(), 0
     for b in sets:
         members += _count_above(x[b], floor)
-    pushing = members / n * (entries + _ROW_COST * filled)
-    return pushing > _ENTRY_COST * entries + _TAIL_COST * n + _CELL_COST * len(sets) * filled
+    pushing, vectors = members / n * (entries + _ROW_COST * filled), -(-len(sets) // _VECTOR)
+    return pushing > (1 + vectors) * entries + _TAIL_COST * vectors * n + len(sets) * filled
 
 
 @kernel
@@ -132,19 +131,23 @@ def _spmm(
     x: np.ndarray, sets: np.ndarray, floor: float, heads: np.ndarray, rows: Rows, out: np.ndarray
 ) -> None:
     (start, stop, col, value), n = rows, x.shape[1]
-    source, memory = np.zeros(_LANES, np.float32), np.zeros(n * _LANES + 16, np.int32)
+    width = -(-len(sets) // _VECTOR) * _VECTOR
+    source, memory = np.zeros(width, np.float32), np.zeros(n * width + 16, np.int32)
     skip = -np.int64(memory.ctypes.data) % 64 // 4  # So that no vector straddles two cache lines.
-    best = memory[skip : skip + n * _LANES].reshape(n, _LANES)
-    reached = np.zeros(n, np.bool_)
+    best, reached = memory[skip : skip + n * width].reshape(n, width), np.zeros(n, np.bool_)
     table, lanes = np.intp(best.ctypes.data), np.intp(source.ctypes.data)
     for row in range(len(heads)):
-        tails, values = col[start[row] : stop[row]], value[start[row] : stop[row]]
-        for lane in range(len(sets) if len(tails) else 0):
+        any_member = False
+        for lane in range(len(sets) if stop[row] > start[row] else 0):
             membership = x[np.uint32(sets[lane]), np.uint32(heads[row])]
             source[lane] = membership if membership > floor else 0
-        for i in range(len(tails)):
-            _raise_lanes(table + 4 * _LANES * tails[i], values[i], lanes)
-            reached[np.uint32(tails[i])] = True
+            any_member |= membership > floor
+        for i in range(np.uint64(start[row]), np.uint64(stop[row] if any_member else 0)):
+            tail, weight = np.uint32(col[i]), value[i]
+            reached[tail], place = True, table + 4 * width * tail
+            for offset in range(0, 4 * _LANES, 4 * _VECTOR):  # Unrolled: the bounds are constant.
+                if offset < 4 * width:
+                    _raise_lanes(place + offset, weight, lanes + offset)
     for tail in np.flatnonzero(reached):
         for lane in range(len(sets)):
             cell = np.uint32(sets[lane]), np.uint32(tail)
@@ -156,7 +159,7 @@ def _raise_lanes(_: Any, best: Any, value: Any, source: Any) -> Any:
     """``best = maximum(best, value * source)`` at two addresses. As a loop it would stay scalar."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector, bits = (ir.VectorType(kind, _LANES) for kind in (ir.FloatType(), ir.IntType(32)))
+        vector, bits = (ir.VectorType(kind, _VECTOR) for kind in (ir.FloatType(), ir.IntType(32)))
         place, lanes = (builder.inttoptr(args[i], vector.as_pointer()) for i in (0, 2))
         one = builder.insert_element(vector(None), args[1], ir.IntType(32)(0))
         spread = builder.shuffle_vector(one, one, bits(None))

@@ -106,7 +106,7 @@ def apply_rules(
     head: np.ndarray,
     relation: np.ndarray,
     edges: EdgeLists,
-    rule_ptr: np.ndarray,
+    num_types: int,
     rules: np.ndarray,
     confidence: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -116,14 +116,14 @@ def apply_rules(
         head: Each row's head.
         relation: Each row's edge type.
         edges: The graph by head.
-        rule_ptr: Type ``r`` has the rules ``rule_ptr[r]:rule_ptr[r + 1]``.
+        num_types: The number of edge types.
         rules: From :func:`mine_rules`.
         confidence: Likewise.
 
     Returns:
         ``[items, 3]`` as (row, tail, feature) with rows ascending, and each item's value.
     """
-    n, types = len(edges.ptr) - 1, len(rule_ptr) - 1
+    n = len(edges.ptr) - 1
     found, touched = np.zeros((n, NUM_EVIDENCE), np.float32), np.empty(n, np.int64)
     state = np.zeros(n, np.int8)
     items, values = [np.empty((0, 3), np.int64)], [np.empty(0, np.float32)]
@@ -133,8 +133,8 @@ def apply_rules(
         facts = _tails(edges, h, r)
         for t in facts:
             state[t] = _FACT
-        mine = slice(rule_ptr[r], rule_ptr[r + 1])
-        count = _search(h, edges, types, rules[mine], confidence[mine], state, touched, found)
+        mine = slice(np.searchsorted(rules[:, 0], r), np.searchsorted(rules[:, 0], r + 1))
+        count = _search(h, edges, num_types, rules[mine], confidence[mine], state, touched, found)
         row_items, row_values = _drain(b, h, edges, state, touched[:count], found)
         for t in facts:
             state[t] = _UNSEEN

@@ -67,9 +67,7 @@ class GraphEvidence(torch.nn.Module):
 
     def of_pairs(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """Sparse features of these rows' tails: ``[items, 3]`` (row, tail, feature), and values."""
-        rules = _array(self.rules)
-        rule_ptr = np.searchsorted(rules[:, 0], np.arange(self.num_relations + 1))
-        args = *self._checked(head, relation), self.edges, rule_ptr, rules
+        args = *self._checked(head, relation), self.edges, self.num_relations, _array(self.rules)
         items, values = apply_rules(*args, _array(self.confidence))
         return torch.from_numpy(items).to(head.device), torch.from_numpy(values).to(head.device)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.kernels import bitset
-from pyg_cqa.kernels.cpu import empty
+from pyg_cqa.kernels.cpu import zeros
 from pyg_cqa.kernels.projection import max_product
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.query.shape import column
@@ -50,7 +50,7 @@ class FuzzyExecutor(Executor[Tensor]):
         return super().apply(node, frame)
 
     def nothing(self, count: int) -> Tensor:
-        return empty(count, self.rows.num_nodes, device=self.rows.device).zero_()
+        return zeros(count, self.rows.num_nodes, device=self.rows.device)
 
     def singletons(self, entity: Tensor) -> Tensor:
         return self.nothing(len(entity)).scatter_(1, entity[:, None], 1.0)

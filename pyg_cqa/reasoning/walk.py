@@ -29,7 +29,7 @@ class Walker:
     def __init__(self, graph: SparseRows) -> None:
         self.graph = graph
         self.relation, head = np.divmod(graph.key.numpy(), graph.num_nodes)
-        self.rows_by_head = np.argsort(head, kind="stable")
+        self.rows_by_head = np.sort(head * len(head) + np.arange(len(head))) % max(1, len(head))
         self.num_rows = np.bincount(head, minlength=graph.num_nodes)
         self.first_row = self.num_rows.cumsum() - self.num_rows
         self.connected = np.flatnonzero(self.num_rows)
