@@ -1,11 +1,13 @@
 """What the benchmarks share: a clock that also watches memory. Memory is read as Linux gives it."""
 
+import multiprocessing
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -67,6 +69,12 @@ def measure(function, repeats=3):
     """The median timing of a call, after one to warm up."""
     function()
     return median_of(lambda _: function(), range(repeats))
+
+
+def in_own_process(function, *args):
+    """The result of a call that starts with no memory or cache of an earlier one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
 def run_python(*args):

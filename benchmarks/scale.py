@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import timed
+from common import in_own_process, timed
 
 import pyg_cqa as cqa
 
@@ -51,6 +51,7 @@ def step(name, function, *args):
 
 
 def run(entities, time_limit):
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     with tempfile.TemporaryDirectory() as scratch:
         file, folder = Path(scratch, "facts.csv"), Path(scratch, "model")
         drawn = generate(entities, 12 * entities).drop_duplicates()
@@ -75,9 +76,8 @@ def main():
     arguments.add_argument("--entities", type=int, nargs="+", default=[10**4, 10**5, 10**6])
     arguments.add_argument("--time-limit", type=float)
     args = arguments.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
     for entities in args.entities:
-        run(entities, args.time_limit)
+        in_own_process(run, entities, args.time_limit)
 
 
 if __name__ == "__main__":

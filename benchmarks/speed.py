@@ -6,9 +6,7 @@ the same command goes on where it stopped.
 
 import argparse
 import json
-import multiprocessing
 import platform
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +18,7 @@ import speed_q2t
 import speed_rows
 import speed_sampling
 import torch
-from common import measure
+from common import in_own_process, measure
 from speed_report import describe, plot
 
 import pyg_cqa as cqa
@@ -83,7 +81,7 @@ def main():
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--device", default="cpu")
     parser.add_argument(
-        "--budget", type=float, default=600, help="seconds that a baseline may pretrain for"
+        "--budget", type=float, default=300, help="seconds that a baseline may pretrain for"
     )
     parser.add_argument("--q2t-size", choices=speed_q2t.SIZES, default="small")
     options = parser.parse_args()
@@ -106,8 +104,7 @@ def main():
         results = saved["results"].setdefault(name, {})
         for job in options.jobs:
             if job not in results:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    results[job] = pool.submit(run_job, job, case).result()
+                results[job] = in_own_process(run_job, job, case)
                 with replacing(file) as stream:
                     stream.write(json.dumps(saved, indent=1).encode())
                 plot(saved["results"], options.output / "speed.png")

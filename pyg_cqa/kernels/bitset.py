@@ -94,14 +94,17 @@ def _project(
         base = relation[b] * num_nodes
         row, end = np.searchsorted(key, base), np.searchsorted(key, base + num_nodes)
         for i in range(sets.shape[1]):
-            word = sets[b, i]
-            while word:
-                wanted = base + 64 * i + _lowest_bit(word)
-                word &= word - _ONE
-                row += np.searchsorted(key[row:end], wanted)
-                if row < end and key[row] == wanted:
-                    for tail in col[start[row] : stop[row]]:
-                        out[b, tail >> 6] |= _ONE << np.uint64(tail & 63)
+            word, first_key = sets[b, i], base + 64 * i
+            if word == 0:
+                continue
+            if row < end and key[row] < first_key:
+                row += np.searchsorted(key[row:end], first_key + _lowest_bit(word))
+            while row < end and key[row] < first_key + 64:
+                if word >> np.uint64(key[row] - first_key) & _ONE:
+                    for entry in range(np.uint64(start[row]), np.uint64(stop[row])):
+                        tail = np.uint64(col[entry])
+                        out[b, tail >> np.uint64(6)] |= _ONE << (tail & np.uint64(63))
+                row += 1
 
 
 @kernel

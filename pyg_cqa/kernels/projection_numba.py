@@ -148,10 +148,10 @@ def _spmm(
             for offset in range(0, 4 * _LANES, 4 * _VECTOR):  # Unrolled: the bounds are constant.
                 if offset < 4 * width:
                     _raise_lanes(place + offset, weight, lanes + offset)
-    for tail in np.flatnonzero(reached):
+    for entity in np.flatnonzero(reached):
         for lane in range(len(sets)):
-            cell = np.uint32(sets[lane]), np.uint32(tail)
-            out[cell] = reinterpret(np.int32(max(reinterpret(out[cell]), best[tail, lane])))
+            cell = np.uint32(sets[lane]), np.uint32(entity)
+            out[cell] = reinterpret(np.int32(max(reinterpret(out[cell]), best[entity, lane])))
 
 
 @intrinsic

@@ -123,7 +123,7 @@ def test_the_schedule_follows_the_steps(rates):
 
 
 def test_the_schedule_completes_under_a_time_limit(rates, monkeypatch):
-    monkeypatch.setattr(q2t.time, "monotonic", lambda: float(len(rates)))
+    monkeypatch.setattr("time.monotonic", lambda: float(len(rates)))
     train_q2t(make()[1], QUERIES, QUERIES, Q2TTraining(), time_limit=20)
     assert len(rates) <= 21 and max(rates) == pytest.approx(1) and rates[-1] < 0.06
 
