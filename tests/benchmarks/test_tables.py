@@ -117,7 +117,7 @@ def test_tables_share_their_runs_and_a_second_run_does_nothing(run, fits, monkey
 
     fits.clear()
     assert "14 queries (1 a shape)" in run("ckgc-1", "-n", "1")
-    monkeypatch.delattr(cqa.Reasoner, "evaluate")
+    monkeypatch.setattr(cqa.Reasoner, "evaluate", None)
     assert {name: run(name) for name in PAPER_TABLES} == first
     assert fits == []
 
