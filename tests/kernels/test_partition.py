@@ -24,7 +24,7 @@ def test_the_value_is_exact_and_the_sampled_gradient_is_unbiased(weighted):
     for i, truth in enumerate(exact):
         one = (draws[0][i] - truth).norm()
         mean = (torch.stack([draw[i] for draw in draws]).mean(dim=0) - truth).norm()
-        assert 0 < one < 0.4 * truth.norm()
+        assert 0 < one < 0.15 * truth.norm()
         assert mean < 0.2 * one
 
 
