@@ -22,13 +22,19 @@ def cut_rows(dense: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @kernel
+def count_above(line: np.ndarray, floor: float | np.float32) -> int:
+    """How many entries are above ``floor``. Counted in 32 bits, the loop vectorises."""
+    count = np.int32(0)
+    for i in range(len(line)):
+        count = np.int32(count + (line[i] > floor))
+    return int(count)
+
+
+@kernel
 def _cut(dense: np.ndarray, threshold: np.float32) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     length = np.zeros(len(dense), np.int64)
     for row in range(len(dense)):
-        count = np.int32(0)
-        for tail in range(dense.shape[1]):
-            count = np.int32(count + (dense[row, tail] > threshold))
-        length[row] = count
+        length[row] = count_above(dense[row], threshold)
     total = length.sum()
     col, value = np.empty(total + 1, np.int32), np.empty(total + 1, np.float32)
     position = np.uint64(0)

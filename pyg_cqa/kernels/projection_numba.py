@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from pyg_cqa.kernels.cpu import kernel, parallel_range, reinterpret
+from pyg_cqa.kernels.cut import count_above
 from pyg_cqa.kernels.sparse_rows import SparseRows
 
 _VECTOR, _LANES = 8, 32
@@ -76,20 +77,12 @@ def _project(
 
 
 @kernel
-def _count_above(line: np.ndarray, floor: float) -> int:
-    count = np.int32(0)
-    for i in range(len(line)):
-        count = np.int32(count + (line[i] > floor))
-    return int(count)
-
-
-@kernel
 def _is_dense(x: np.ndarray, sets: np.ndarray, floor: float, rows: Rows) -> bool:
     """Whether the SpMM is the cheaper, if the members' rows are of average length."""
     n, filled = x.shape[1], np.count_nonzero(rows[1] - rows[0])
     entries, members = rows[1].sum() - rows[0].sum(), 0
     for b in sets:
-        members += _count_above(x[b], floor)
+        members += count_above(x[b], floor)
     pushing, vectors = members / n * (entries + _ROW_COST * filled), -(-len(sets) // _VECTOR)
     return pushing > (1 + vectors) * entries + _TAIL_COST * vectors * n + len(sets) * filled
 
@@ -107,7 +100,7 @@ def _push(
 ) -> None:
     (start, stop, col, value), best, end = rows, out[b], np.intp(0)
     for chunk in range(0, x.shape[1], 64):
-        if _count_above(x[b, chunk : chunk + 64], floor) == 0:
+        if count_above(x[b, chunk : chunk + 64], floor) == 0:
             continue
         first = end + np.searchsorted(keys[end:], base + chunk)
         end = first + np.searchsorted(keys[first : first + 64], base + chunk + 64)

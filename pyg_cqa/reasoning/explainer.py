@@ -85,8 +85,9 @@ class Explainer:
                     self._bind(node.variable, candidate)
                 before = self._step(domain, frame, candidate, negated)
                 bound = frame.bind(self._tensor(0), self._tensor(candidate))
-                strong = self.executor.settings.strong(self.executor.run(domain, frame))
-                weak = bool(parallel_edges(body)) and not strong[0, candidate]
+                if weak := bool(parallel_edges(body)):
+                    strong = self.executor.settings.strong(self.executor.run(domain, frame))
+                    weak = not strong[0, candidate]
                 return _path(before, self._step(body, bound, entity, negated, weak))
         return Step("is", float(self.executor.run(node, frame)[0, entity]))
 

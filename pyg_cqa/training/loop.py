@@ -122,7 +122,7 @@ def train(
                 for loss in run_epoch(epoch):
                     losses.append(loss.detach())
                     advance(1)
-                    if time_limit is not None and clock() > deadline:
+                    if deadline < math.inf and clock() > deadline:
                         break
             model.eval()
             if not math.isfinite(mean := float(torch.stack(losses).mean())):
