@@ -67,6 +67,11 @@ def _cpu_group(_: object) -> Any:
     return dist.new_group(backend="gloo", timeout=_PATIENCE)
 
 
+# A group's threads end only with its last reference. One that frees a tensor while Python is
+# shutting down aborts the process.
+atexit.register(_cpu_group.cache_clear)
+
+
 def _group_for(tensor: Tensor) -> Any:
     return _group.get() if tensor.is_cpu else None
 

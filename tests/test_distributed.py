@@ -56,6 +56,10 @@ def test_the_commands_under_torchrun(tmp_path):
         assert shared["shapes"][shape] == pytest.approx(metrics, abs=1e-4)
 
 
+def test_processes_end_cleanly_right_after_working_together():
+    assert "terminate called" not in torchrun("tests.distributed_exit").stderr
+
+
 def test_without_torchrun_the_block_just_runs(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with cqa.together():
