@@ -8,10 +8,17 @@ import torch
 import pyg_cqa as cqa
 from pyg_cqa.metrics import draw_reliability, reliability
 from pyg_cqa.nn import PosteriorCalibrator
+from pyg_cqa.query.shape import BENCHMARK_SHAPES
 from pyg_cqa.reasoning import FuzzyModel
 from pyg_cqa.training import fit_posterior
 
-ABLATIONS = {"all terms": {}, "no rules": {"num_rules": 0}, "no u": {"pair_channels": 0}}
+ABLATIONS = {
+    "default": {},
+    "no mined rules": {"num_rules": 0},
+    "no rules with constants": {"constants": False},
+    "no further facts": {"further_facts": False},
+    "with u": {"pair_channels": 4},
+}
 
 
 def line(name, report):
@@ -46,9 +53,8 @@ def ablate(kg, posterior, args):
     valid = kg.triples("valid")
     valid = valid[torch.randperm(len(valid), generator=torch.Generator().manual_seed(0))]
     halves = kg.with_splits(valid=valid[::2], test=valid[1::2])
-    queries = cqa.sample_queries(halves, "test", num_queries=args.n or 1000).subsample(
-        args.n or 1000
-    )
+    count, shapes = args.n or 1000, args.shapes.split(",") if args.shapes else BENCHMARK_SHAPES
+    queries = cqa.sample_queries(halves, "test", shapes, count).subsample(count)
     predictor = posterior.model.rows.predictor
     for name, options in ABLATIONS.items():
         torch.manual_seed(0)
@@ -79,6 +85,7 @@ def main():
     arguments.add_argument("--parts", default="compare,strict,ablate", help="those to run")
     arguments.add_argument("--plot", type=Path, help="where to draw the reliability on test edges")
     arguments.add_argument("-n", type=int, help="at most this many queries a shape")
+    arguments.add_argument("--shapes", help="those that judge the ablation, such as 1p,2in")
     args = arguments.parse_args()
     kg = cqa.KnowledgeGraph.read(args.data)
     posterior = cqa.load(args.model, args.device) if args.model else cqa.fit(kg, device=args.device)

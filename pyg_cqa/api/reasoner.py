@@ -53,13 +53,12 @@ class Reasoner:
     def __init__(self, kg: KnowledgeGraph, model: QueryModel, method: str = "custom") -> None:
         if model.num_nodes != kg.num_nodes:
             raise ModelError(f"the model has {model.num_nodes} entities, the graph {kg.num_nodes}")
-        if isinstance(model, FuzzyModel):
-            ours, theirs = kg.adjacency("train"), model.rows.calibrator.graph.to("cpu")
-            if not all(map(torch.equal, (ours.key, ours.col), (theirs.key, theirs.col))):
-                raise ModelError(
-                    "the graph's train split is not the one that the calibrator was built on; "
-                    "pass that graph, and bring in further facts with add_facts"
-                )
+        trained_on = model.rows.calibrator.graph if isinstance(model, FuzzyModel) else None
+        if trained_on is not None and not trained_on.same_pattern(kg.adjacency("train")):
+            raise ModelError(
+                "the graph's train split is not the one that the calibrator was built on; "
+                "pass that graph, and bring in further facts with add_facts"
+            )
         self.method, self.model = method, model.eval()
         self.report: dict[str, Any] = {}
         self.kg = self._fitted_on = kg.without_test() if len(kg.splits["test"]) else kg

@@ -13,7 +13,7 @@ from pyg_cqa.errors import ModelError
 from pyg_cqa.io.atomic import DRAFT, replacing
 
 FORMAT = "pyg-cqa model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
@@ -66,13 +66,15 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ModelError(f"{path} is damaged: {error}") from None
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
         raise ModelError(f"{path} does not describe a pyg-cqa model")
-    if (version := content.pop("format_version", None)) != FORMAT_VERSION:
+    if (version := content.pop("format_version", None)) not in range(1, FORMAT_VERSION + 1):
         raise ModelError(
-            f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}; "
-            "upgrade pyg-cqa"
+            f"{path} has format version {version!r}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade pyg-cqa"
         )
     if content.pop("sha256", None) != _checksum(content):
         raise ModelError(f"{path} was altered after it was saved: its checksum does not match")
+    if version == 1:
+        _upgrade_from_1(content)
     digest = str(content.pop("weights_sha256", None))
     weights = folder / _weights_name(digest)
     if not (_WEIGHTS.fullmatch(weights.name) and weights.parent == folder and weights.is_file()):
@@ -85,6 +87,13 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     except (safetensors.SafetensorError, KeyError, TypeError, RuntimeError) as error:
         # The last three are for a type or an empty tensor's shape that torch does not have.
         raise ModelError(f"{weights} is damaged: {error}") from None
+
+
+def _upgrade_from_1(content: dict[str, Any]) -> None:
+    """Version 1's posterior calibrator has two kinds of evidence less."""
+    match content:
+        case {"calibrator": {"config": {"pair_channels": _, "num_rules": _} as config}}:
+            config.update(constants=False, further_facts=False)
 
 
 def _checksum(content: dict[str, Any]) -> str:

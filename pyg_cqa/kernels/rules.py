@@ -1,20 +1,16 @@
-"""Rules ``r(h, t) <- r1(h, m) and r2(m, t)``: mining them, and applying them to a row."""
+"""Mining rules ``r(h, t) <- r1(h, m) and r2(m, t)``."""
 
 import numpy as np
 
 from pyg_cqa.kernels.cpu import kernel
 from pyg_cqa.kernels.edge_lists import EdgeLists
 
-# What `apply_rules` reports. An edge of type e between the pair is feature NUM_EVIDENCE + e.
-SELF, JOINED, BEST_DIRECT, BEST_PATH, ALL_PATHS = range(5)
-NUM_EVIDENCE = 5
 # In a rule's second step: the rule has one step, r(h, t) <- r1(h, t).
 NO_STEP = -1
 
-_MIN_CONFIDENCE, _MAX_RULES_PER_TYPE, _MAX_EDGES_PER_TYPE = 0.01, 512, 4000
+MIN_CONFIDENCE, _MAX_RULES_PER_TYPE, _MAX_EDGES_PER_TYPE = 0.01, 512, 4000
 # Added to a body's count, so that a rule seen once or twice is not trusted.
 _SMOOTHING = 10
-_UNSEEN, _TOUCHED, _FACT = range(3)
 
 
 def mine_rules(edges: EdgeLists, num_types: int) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +25,7 @@ def mine_rules(edges: EdgeLists, num_types: int) -> tuple[np.ndarray, np.ndarray
     confidence = np.minimum(support / (_body_counts(edges, body, num_types) + _SMOOTHING), 1)
     order = np.lexsort((key, -confidence, head))
     place = np.arange(len(order)) - np.searchsorted(head[order], head[order])
-    kept = order[(place < _MAX_RULES_PER_TYPE) & (confidence[order] > _MIN_CONFIDENCE)]
+    kept = order[(place < _MAX_RULES_PER_TYPE) & (confidence[order] > MIN_CONFIDENCE)]
     kept = kept[np.argsort(key[kept])]
     first, second = np.divmod(body[kept], num_types + 1)
     return np.stack([head[kept], first, second - 1], axis=1), confidence[kept].astype(np.float32)
@@ -91,134 +87,3 @@ def _body_counts(edges: EdgeLists, body: np.ndarray, types: int) -> np.ndarray:
                     paths[(a ^ 1) * (types + 1) + b + 1] -= 1
             first = last
     return paths[body]
-
-
-@kernel
-def _tails(edges: EdgeLists, head: int, edge_type: int) -> np.ndarray:
-    for row in range(edges.row_ptr[head], edges.row_ptr[head + 1]):
-        if edges.row_type[row] == edge_type:
-            return edges.row_tails[edges.row_start[row] :][: edges.row_size[row]]
-    return edges.row_tails[:0]
-
-
-@kernel
-def apply_rules(
-    head: np.ndarray,
-    relation: np.ndarray,
-    edges: EdgeLists,
-    num_types: int,
-    rules: np.ndarray,
-    confidence: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """What the graph says about the tails of some rows, leaving out the rows' own facts.
-
-    Args:
-        head: Each row's head.
-        relation: Each row's edge type.
-        edges: The graph by head.
-        num_types: The number of edge types.
-        rules: From :func:`mine_rules`.
-        confidence: Likewise.
-
-    Returns:
-        ``[items, 3]`` as (row, tail, feature) with rows ascending, and each item's value.
-    """
-    n = len(edges.ptr) - 1
-    found, touched = np.zeros((n, NUM_EVIDENCE), np.float32), np.empty(n, np.int64)
-    state = np.zeros(n, np.int8)
-    items, values = [np.empty((0, 3), np.int64)], [np.empty(0, np.float32)]
-    size = 0
-    for b in range(len(head)):
-        h, r = head[b], relation[b]
-        facts = _tails(edges, h, r)
-        for t in facts:
-            state[t] = _FACT
-        mine = slice(np.searchsorted(rules[:, 0], r), np.searchsorted(rules[:, 0], r + 1))
-        count = _search(h, edges, num_types, rules[mine], confidence[mine], state, touched, found)
-        row_items, row_values = _drain(b, h, edges, state, touched[:count], found)
-        for t in facts:
-            state[t] = _UNSEEN
-        items.append(row_items)
-        values.append(row_values)
-        size += len(row_values)
-    all_items, all_values = np.empty((size, 3), np.int64), np.empty(size, np.float32)
-    position = 0
-    for i in range(len(items)):
-        for j in range(len(values[i])):
-            for k in range(3):
-                all_items[position, k] = items[i][j, k]
-            all_values[position] = values[i][j]
-            position += 1
-    return all_items, all_values
-
-
-@kernel
-def _search(
-    h: int,
-    edges: EdgeLists,
-    num_types: int,
-    rules: np.ndarray,
-    confidence: np.ndarray,
-    state: np.ndarray,
-    touched: np.ndarray,
-    found: np.ndarray,
-) -> int:
-    """Fill ``found`` for one row, list its tails in ``touched``, and return how many they are."""
-    count = 0
-    for i in range(edges.ptr[h] - 1, edges.ptr[h + 1]):
-        itself = i < edges.ptr[h]
-        t = h if itself else edges.tail[i]
-        if state[t] == _UNSEEN:
-            state[t], touched[count] = _TOUCHED, t
-            found[t, SELF if itself else JOINED] = 1
-            count += 1
-    trust, last = np.zeros(num_types + 1, np.float32), 0  # By second step; NO_STEP is the last.
-    while last < len(rules):
-        first = last
-        while last < len(rules) and rules[last, 1] == rules[first, 1]:
-            trust[rules[last, 2]] = confidence[last]
-            last += 1
-        for m in _tails(edges, h, rules[first, 1]):
-            if m == h:
-                continue
-            if state[m] == _TOUCHED:
-                found[m, BEST_DIRECT] = max(found[m, BEST_DIRECT], trust[NO_STEP])
-            for row in range(edges.row_ptr[m], edges.row_ptr[m + 1]):
-                weight, start = trust[edges.row_type[row]], edges.row_start[row]
-                for i in range(start, start + edges.row_size[row] if weight > 0 else start):
-                    end = np.uint32(edges.row_tails[i])
-                    if end == h or end == m or state[end] == _FACT:  # noqa: SIM109
-                        continue
-                    if state[end] == _UNSEEN:
-                        state[end], touched[count] = _TOUCHED, end
-                        count += 1
-                    found[end, BEST_PATH] = max(found[end, BEST_PATH], weight)
-                    found[end, ALL_PATHS] += weight
-        for rule in range(first, last):
-            trust[rules[rule, 2]] = 0
-    return count
-
-
-@kernel
-def _drain(
-    row: int, h: int, edges: EdgeLists, state: np.ndarray, touched: np.ndarray, found: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """One row's items and values. ``state`` and ``found`` are cleared for the next row."""
-    most = NUM_EVIDENCE * len(touched) + edges.ptr[h + 1] - edges.ptr[h]
-    items, values = np.empty((most, 3), np.int64), np.empty(most, np.float32)
-    size = 0
-    for i in range(edges.ptr[h], edges.ptr[h + 1]):
-        if state[edges.tail[i]] == _TOUCHED:
-            items[size, 0], items[size, 1] = row, edges.tail[i]
-            items[size, 2], values[size] = NUM_EVIDENCE + edges.edge_type[i], 1
-            size += 1
-    for t in touched:
-        for feature in range(NUM_EVIDENCE):
-            value = found[t, feature]
-            if value > 0:
-                items[size, 0], items[size, 1], items[size, 2] = row, t, feature
-                values[size] = value if feature <= JOINED else np.log1p(value / _MIN_CONFIDENCE) / 2
-                found[t, feature] = 0
-                size += 1
-        state[t] = _UNSEEN
-    return items[:size], values[:size]

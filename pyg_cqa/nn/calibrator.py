@@ -1,6 +1,7 @@
 """The calibrator contract."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,6 +37,10 @@ class Calibrator(torch.nn.Module, ABC):
     @abstractmethod
     def config(self) -> dict[str, Any]:
         """The constructor's arguments after the first two, as JSON values."""
+
+    def given(self, known: SparseRows) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """What to call in this module's place when the facts ``known`` hold. By default, itself."""
+        return self
 
     def graph_on(self, device: torch.device) -> SparseRows:
         """:attr:`graph`, moved to ``device`` for good."""

@@ -5,13 +5,36 @@ import torch
 from torch import Tensor
 
 from pyg_cqa.errors import ModelError
+from pyg_cqa.kernels.constant_rules import Groups
 from pyg_cqa.kernels.edge_lists import EdgeLists
 from pyg_cqa.kernels.entity_features import entity_features, type_affinity
-from pyg_cqa.kernels.rules import NO_STEP, apply_rules, mine_rules
+from pyg_cqa.kernels.pair_features import pair_features
+from pyg_cqa.kernels.rules import NO_STEP, mine_rules
 from pyg_cqa.kernels.sparse_rows import SparseRows, require_range
 
 # The statistics take memory by the square of this.
 MAX_RELATIONS = 8192
+
+
+class Context:
+    """The facts that a row's evidence draws on beside the training graph, indexed on first use.
+
+    Args:
+        further: Facts outside the training graph, which may join a pair.
+        grouped: The facts that rules with constants are found in, or ``None`` for no such rules.
+    """
+
+    def __init__(
+        self, further: SparseRows | None, grouped: SparseRows | None, num_nodes: int
+    ) -> None:
+        none = torch.zeros(2, 0, dtype=torch.long, device="cpu")
+        empty = SparseRows.from_edges(none, none[0], num_nodes)
+        self._further, self._grouped = (further or empty).to("cpu"), (grouped or empty).to("cpu")
+
+    @cached_property
+    def indexes(self) -> tuple[Groups, EdgeLists]:
+        """The last arguments of :func:`~pyg_cqa.kernels.pair_features.pair_features`."""
+        return Groups.of(self._grouped), EdgeLists.of(self._further)
 
 
 class GraphEvidence(torch.nn.Module):
@@ -24,6 +47,8 @@ class GraphEvidence(torch.nn.Module):
         num_relations: The number of edge types.
         num_rules: The number of rules that ``load_state_dict`` will bring. By default the
             rules are mined from ``graph``.
+        constants: Whether rules with constants are applied too.
+        further_facts: Whether facts outside ``graph`` count, where a :meth:`context` has them.
 
     Attributes:
         rules: ``[rules, 3]`` edge types (r, r1, r2), for ``r(h, t) <- r1(h, m) and r2(m, t)``.
@@ -34,15 +59,23 @@ class GraphEvidence(torch.nn.Module):
     rules: Tensor
     confidence: Tensor
 
-    def __init__(self, graph: SparseRows, num_relations: int, num_rules: int | None = None) -> None:
+    def __init__(
+        self,
+        graph: SparseRows,
+        num_relations: int,
+        num_rules: int | None = None,
+        constants: bool = True,
+        further_facts: bool = True,
+    ) -> None:
         super().__init__()
         if num_relations > 2 * MAX_RELATIONS:
             raise ModelError(
                 f"the posterior method takes up to {MAX_RELATIONS:,} relations, and the graph has "
                 f"{num_relations // 2:,}; check the order of its columns, or use the ckgc method"
             )
-        require_range(graph.key[-1:] // graph.num_nodes, num_relations, "an edge type of the graph")
         self.graph, self.num_relations = graph.to("cpu"), num_relations
+        self.constants, self.further_facts = constants, further_facts
+        self._alone = self.context(None, self.graph)
         if num_rules is None:
             rules, confidence = map(torch.from_numpy, mine_rules(self.edges, num_relations))
         else:
@@ -60,15 +93,31 @@ class GraphEvidence(torch.nn.Module):
     def _affinity(self) -> np.ndarray:
         return type_affinity(self.edges, self.num_relations)
 
+    def context(self, further: SparseRows | None, grouped: SparseRows) -> Context:
+        """A :class:`Context` with as much of these as is switched on."""
+        for rows in further or grouped, grouped:
+            require_range(
+                rows.key[-1:] // rows.num_nodes, self.num_relations, "an edge type of the graph"
+            )
+            if rows.num_nodes != self.graph.num_nodes:
+                raise ModelError(
+                    f"facts among {rows.num_nodes} entities, not {self.graph.num_nodes}"
+                )
+        further = further if self.further_facts else None
+        return Context(further, grouped if self.constants else None, self.graph.num_nodes)
+
     def of_entities(self, entity: Tensor, relation: Tensor) -> Tensor:
         """Features ``[pairs, NUM_FEATURES]`` of each entity as a head of its edge type."""
         features = entity_features(*self._checked(entity, relation), self.edges, self._affinity)
         return torch.from_numpy(features).to(entity.device)
 
-    def of_pairs(self, head: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
+    def of_pairs(
+        self, head: Tensor, relation: Tensor, context: Context | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Sparse features of these rows' tails: ``[items, 3]`` (row, tail, feature), and values."""
         args = *self._checked(head, relation), self.edges, self.num_relations, _array(self.rules)
-        items, values = apply_rules(*args, _array(self.confidence))
+        indexes = (context or self._alone).indexes
+        items, values = pair_features(*args, _array(self.confidence), *indexes)
         return torch.from_numpy(items).to(head.device), torch.from_numpy(values).to(head.device)
 
     def _checked(self, entity: Tensor, relation: Tensor) -> tuple[np.ndarray, np.ndarray]:

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -8,10 +10,10 @@ from torch.nn import functional
 from pyg_cqa.kernels.entity_features import LOG_COUNT, NUM_FEATURES
 from pyg_cqa.kernels.epilogue import bilinear, capped_sigmoid, log_sum_exp
 from pyg_cqa.kernels.matmul import inner_products
-from pyg_cqa.kernels.rules import NUM_EVIDENCE
+from pyg_cqa.kernels.pair_features import NUM_EVIDENCE, SIMILAR_TAILS
 from pyg_cqa.kernels.sparse_rows import SparseRows
 from pyg_cqa.nn.calibrator import Calibrator
-from pyg_cqa.nn.graph_evidence import GraphEvidence
+from pyg_cqa.nn.graph_evidence import Context, GraphEvidence
 from pyg_cqa.nn.weights import fingerprint
 
 # Only a fact scores 1.
@@ -59,14 +61,16 @@ class PosteriorCalibrator(Calibrator):
     :math:`s` is the log-softmax of the score among the tails that are not training facts. The row
     and column terms are small MLPs of the relation and of what the graph says about :math:`h` and
     :math:`t`. The sparse :math:`\phi` says whether :math:`h = t`, which edges join the two, and
-    which mined rules predict the edge. Fit it with :func:`pyg_cqa.training.fit_posterior`.
+    which rules predict the edge. Fit it with :func:`pyg_cqa.training.fit_posterior`.
 
     Args:
         graph: The facts that the link predictor was trained on, with their inverses.
         num_relations: The number of edge types.
         hidden_channels: The width of the MLPs.
         pair_channels: The length of :math:`u`.
-        num_rules: See :class:`GraphEvidence`; 0 turns rules off.
+        num_rules: See :class:`GraphEvidence`; 0 turns mined rules off.
+        constants: Whether to use rules with constants, ``r(X, t) <- s(X, c)``.
+        further_facts: Whether known facts outside ``graph`` are evidence; see :meth:`given`.
     """
 
     log_rate: Tensor
@@ -76,14 +80,17 @@ class PosteriorCalibrator(Calibrator):
         graph: SparseRows,
         num_relations: int,
         hidden_channels: int = 32,
-        pair_channels: int = 4,
+        pair_channels: int = 0,
         num_rules: int | None = None,
+        constants: bool = True,
+        further_facts: bool = True,
     ) -> None:
         super().__init__(graph, num_relations)
         self.hidden_channels, self.pair_channels = hidden_channels, pair_channels
-        self.evidence = GraphEvidence(graph, num_relations, num_rules)
+        self.evidence = GraphEvidence(graph, num_relations, num_rules, constants, further_facts)
         shared = 2 + pair_channels
-        self.row = _Terms(NUM_FEATURES + 3, num_relations, hidden_channels, shared + NUM_EVIDENCE)
+        weights = NUM_EVIDENCE if constants or further_facts else SIMILAR_TAILS
+        self.row = _Terms(NUM_FEATURES + 3, num_relations, hidden_channels, shared + weights)
         self.column = _Terms(NUM_FEATURES, num_relations, hidden_channels, shared)
         # The offset for an r edge beside an edge of type e is the product of rows r and e.
         self.predicted_type = torch.nn.Parameter(0.05 * torch.randn(num_relations, 8))
@@ -92,7 +99,20 @@ class PosteriorCalibrator(Calibrator):
         self.register_buffer("log_rate", torch.tensor(-3.0))
         self._columns: tuple[Any, dict[int, Tensor]] = None, {}
 
-    def forward(self, scores: Tensor, head: Tensor, relation: Tensor) -> Tensor:
+    def given(self, known: SparseRows) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """The calibrator with the ``known`` facts beyond its graph as further evidence."""
+        if not self.evidence.further_facts:
+            return self
+        further = known.to("cpu").beyond(self.evidence.graph)
+        return (
+            partial(self, context=self.evidence.context(further, known))
+            if len(further.key)
+            else self
+        )
+
+    def forward(
+        self, scores: Tensor, head: Tensor, relation: Tensor, context: Context | None = None
+    ) -> Tensor:
         logit = scores.detach().clone() if scores.requires_grad else scores.contiguous()
         normalizer, features = self.normalize(logit, head, relation)
         row, weight = self.row_terms(features, relation)
@@ -100,7 +120,7 @@ class PosteriorCalibrator(Calibrator):
         for r, count, stop in zip(types, counts, accumulate(counts), strict=True):
             run, columns = slice(stop - count, stop), self._all_column_terms(r)
             logit[run] = self.logit(logit[run], normalizer[run], row[run], columns)
-        items, value = self.evidence.of_pairs(head, relation)
+        items, value = self.evidence.of_pairs(head, relation, context)
         where, tail, feature = items.T
         offset = self.evidence_terms(weight, relation, where, feature) * value
         logit.view(-1).index_add_(0, where * self.num_nodes + tail, offset)
@@ -123,8 +143,8 @@ class PosteriorCalibrator(Calibrator):
 
     def row_terms(self, features: Tensor, relation: Tensor) -> tuple[Tensor, Tensor]:
         """(a, b, 1, u) and the evidence weights of each row."""
-        a, b, u, weight = self.row(features, relation).split(
-            [1, 1, self.pair_channels, NUM_EVIDENCE], dim=1
+        a, b, u, weight = self.row(features, relation).tensor_split(
+            [1, 2, 2 + self.pair_channels], dim=1
         )
         b = b + features[:, LOG_COUNT, None] + _PIVOT + self.log_rate
         return torch.cat([_slope(a), b, torch.ones_like(b), u], dim=1), weight
@@ -143,10 +163,13 @@ class PosteriorCalibrator(Calibrator):
         self, weight: Tensor, relation: Tensor, where: Tensor, feature: Tensor
     ) -> Tensor:
         """The weight of each sparse ``feature`` in its row ``where``."""
-        joining = self.joining_type.index_select(0, (feature - NUM_EVIDENCE).clamp(min=0))
-        by_type = (self.predicted_type.index_select(0, relation[where]) * joining).sum(dim=1)
-        position = where * NUM_EVIDENCE + feature.clamp(max=NUM_EVIDENCE - 1)
-        return torch.where(feature < NUM_EVIDENCE, weight.flatten()[position], by_type)
+        width, joined = weight.size(1), (feature >= NUM_EVIDENCE).nonzero()[:, 0]
+        terms = weight.flatten().index_select(
+            0, feature.clamp(max=width - 1).add_(where, alpha=width)
+        )
+        joining = self.joining_type.index_select(0, feature[joined] - NUM_EVIDENCE)
+        predicted = self.predicted_type.index_select(0, relation[where[joined]])
+        return terms.index_copy_(0, joined, (predicted * joining).sum(dim=1))
 
     def _all_column_terms(self, relation: int) -> Tensor:
         state = fingerprint(self.column)
@@ -170,6 +193,8 @@ class PosteriorCalibrator(Calibrator):
             "hidden_channels": self.hidden_channels,
             "pair_channels": self.pair_channels,
             "num_rules": len(self.evidence.rules),
+            "constants": self.evidence.constants,
+            "further_facts": self.evidence.further_facts,
         }
 
 

@@ -28,7 +28,7 @@ class FuzzyModel(QueryModel):
         predictor: Scores links.
         calibrator: Turns the scores into memberships.
         kg: The graph that ``facts`` are taken from.
-        facts: The facts to pin to 1: ``none``, ``train`` or ``train+valid``.
+        facts: The facts that score 1 and serve as evidence: ``none``, ``train`` or ``train+valid``.
         settings: Cuts, logic, memory budget and backend.
     """
 
@@ -42,11 +42,9 @@ class FuzzyModel(QueryModel):
     ) -> None:
         super().__init__()
         predictor.require_size(kg.num_nodes, kg.num_edge_types)
-        self.rows = PredictedRows(predictor, calibrator, settings or FuzzySettings())
+        self.facts, self.known = facts, kg.adjacency(facts)
+        self.rows = PredictedRows(predictor, calibrator, settings or FuzzySettings(), self.known)
         self.num_nodes = predictor.num_nodes
-        self.facts = facts
-        self.known = kg.adjacency(facts)
-        self._retracted = kg.triples("none")
         self.eval()
 
     @property
@@ -62,16 +60,14 @@ class FuzzyModel(QueryModel):
     def with_facts(self, kg: KnowledgeGraph, facts: str) -> FuzzyModel:
         """A model with just these facts pinned. It shares the weights and, if it can, the cache."""
         other = FuzzyModel(self.rows.predictor, self.rows.calibrator, kg, facts, self.settings)
-        if self.rows.blocked is None:
+        if self.rows.serves(other.rows):
             other.rows = self.rows
         return other.train(self.training)
 
     def pin(self, true: Tensor, false: Tensor) -> None:
         """From now on these ``[facts, 3]`` ids and their inverses score 1, and those score 0."""
         self.known = SparseRows.from_edges(*directed_edges(true), self.num_nodes)
-        if not torch.equal(false, self._retracted):  # Changing them costs the cached rows.
-            blocked = SparseRows.from_edges(*directed_edges(false), self.num_nodes)
-            self.rows.blocked, self._retracted = blocked if len(false) else None, false.clone()
+        self.rows.block(SparseRows.from_edges(*directed_edges(false), self.num_nodes))
 
     def executor(self, num_queries: int = 1) -> FuzzyExecutor:
         """An executor for one batch."""

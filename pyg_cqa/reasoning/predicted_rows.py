@@ -1,7 +1,8 @@
 """The calibrated tensor, one row at a time: nothing of size entities x entities is held."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -31,15 +32,26 @@ class PredictedRows(torch.nn.Module):
 
     In evaluation mode cut rows are cached and carry no gradient. In training mode every row is
     computed afresh and is differentiable in the weights.
+
+    Args:
+        predictor: Scores links.
+        calibrator: Turns the scores into memberships.
+        settings: Cuts, memory budget and backend.
+        known: Facts that the calibrator may take as evidence.
     """
 
     def __init__(
-        self, predictor: LinkPredictor, calibrator: Calibrator, settings: FuzzySettings
+        self,
+        predictor: LinkPredictor,
+        calibrator: Calibrator,
+        settings: FuzzySettings,
+        known: SparseRows | None = None,
     ) -> None:
         super().__init__()
         predictor.require_size(calibrator.num_nodes, calibrator.num_relations)
         self.predictor, self.calibrator, self.settings = predictor, calibrator, settings
         self.num_nodes = predictor.num_nodes
+        self._known = known
         self.blocked: SparseRows | None = None
         self._cache: tuple[Any, RowCache] | None = None
         self._lock = threading.RLock()
@@ -60,13 +72,36 @@ class PredictedRows(torch.nn.Module):
                 self._cache = state, RowCache(self.num_nodes, budget, self.device)
             return self._cache[1]
 
+    @cached_property
+    def _calibrate(self) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        return self.calibrator if self._known is None else self.calibrator.given(self._known)
+
+    def block(self, edges: SparseRows) -> None:
+        """From now on just these entries are 0. Changing them costs the cached rows."""
+        if self.blocked is None or not self.blocked.same_pattern(edges):
+            self.blocked = edges if len(edges.key) else None
+
+    def serves(self, other: "PredictedRows") -> bool:
+        """Whether these rows are those of ``other``, which has the same parts and settings."""
+        if self.blocked is not None or other.blocked is not None:
+            return False
+        if (
+            self._known is not None
+            and other._known is not None
+            and self._known.same_pattern(other._known)
+        ):
+            return True
+        return self._calibrate is other._calibrate
+
     def train(self, mode: bool = True) -> "PredictedRows":
         if mode:
             self._cache = None
         return super().train(mode)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_cache": None, "_lock": None}
+        state = self.__dict__ | {"_cache": None, "_lock": None}
+        state.pop("_calibrate", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_lock": threading.RLock()})
@@ -188,7 +223,7 @@ class PredictedRows(torch.nn.Module):
     def _calibrated(self, key: Tensor, scores: Tensor) -> Tensor:
         head, relation = key % self.num_nodes, key // self.num_nodes
         with torch.autocast(self.device.type, enabled=False):
-            rows = self.calibrator(scores, head, relation)
+            rows = self._calibrate(scores, head, relation)
         refuse_nan(rows[:, 0])  # A row is normalised as a whole, so one entry tells.
         if self.blocked is not None:
             rows = rows.clone() if rows.requires_grad else rows

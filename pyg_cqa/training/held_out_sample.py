@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +18,8 @@ from pyg_cqa.nn.posterior import PosteriorCalibrator
 from pyg_cqa.nn.predictors.base import LinkPredictor
 from pyg_cqa.progress import progress_bar
 
-_TAILS_PER_ROW = 64
+# Other tails drawn for a row, and more for each of its held-out edges.
+_TAILS_PER_ROW, _TAILS_PER_EDGE = 40, 48
 _MIN_BLOCK = 32  # With fewer rows, a matmul mostly waits for memory.
 # Rows with a held-out edge are thinned to this many, and to this many entries in all.
 _MAX_ROWS, _MAX_ENTRIES, _MIN_ROWS = 40_000, 2**31, 4000
@@ -88,6 +88,8 @@ def sample_held_out(
     device, n = predictor.entity.device, predictor.num_nodes
     key, row_weight = (part.to(device) for part in _sample_rows(calibrator, held_out))
     head, relation, held_out = key % n, key // n, held_out.to(device)
+    # An edge may be joined by other held-out ones. In a group it would vouch for itself.
+    context = calibrator.evidence.context(held_out, calibrator.graph)
     phase = torch.rand(len(key), dtype=torch.float64).numpy()
 
     def draw(block: slice) -> tuple[Tensor, ...]:
@@ -95,13 +97,14 @@ def sample_held_out(
         scores = predictor(h, r).float()
         normalizer, row_features = calibrator.normalize(scores, h, r)
         log_share = scores.sub_(normalizer[:, None])
-        items, value = calibrator.evidence.of_pairs(h, r)
+        items, value = calibrator.evidence.of_pairs(h, r, context)
         positive = held_out.gather(h, r)
         # Flatter than the softmax, with a floor where the graph speaks for an unlikely tail.
         appeal = (0.75 * log_share).clamp_(min=-45).exp_()
         appeal[items[:, 0], items[:, 1]] += 1 / (1 + torch.bincount(items[:, 0])[items[:, 0]])
         appeal[calibrator.graph_on(device).gather(h, r)] = appeal[positive] = 0
-        appeal, budget = appeal.cpu(), np.full(len(h), _TAILS_PER_ROW)
+        budget = _TAILS_PER_ROW + _TAILS_PER_EDGE * torch.bincount(positive[0], minlength=len(h))
+        appeal, budget = appeal.cpu(), budget.cpu().numpy()
         drawn = sample_entries(appeal.numpy(), appeal.sum(dim=1).numpy(), budget, phase[block])
         row, tail, chance = (torch.from_numpy(part).to(device) for part in drawn)
         label = torch.arange(len(row) + len(positive[0]), device=device) >= len(row)

@@ -162,7 +162,9 @@ def _quick(kg: KnowledgeGraph, family: str, cuda: bool) -> Recipe:
         relation_weight=0.05 if facts < 4 * n else 1.0 if facts < 100_000 else 4.0,
     )
     if n * rows > 2**28 and n > 8192 and not cuda:
-        base = replace(base, epochs=15, num_negatives=4096 if n < 30_000 else 8192, discount=True)
+        # Sampling makes the validation MRR waver, so two bad epochs mean little.
+        negatives = 4096 if n < 30_000 else 8192
+        base = replace(base, epochs=15, patience=4, num_negatives=negatives, discount=True)
     if huge:
         base = replace(base, epochs=5, patience=1, batch_size=4096, num_negatives=1024)
     candidates = [base]

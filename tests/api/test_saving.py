@@ -44,10 +44,12 @@ def test_a_loaded_model_gives_the_same_answers(fitted, method, tmp_path):
 
 
 @pytest.mark.parametrize("folder", sorted(SAVED.glob("v*")), ids=lambda folder: folder.name)
-def test_models_saved_by_each_format_version_still_answer(folder):
+def test_models_saved_by_each_format_version_still_answer(folder, tmp_path):
     expected = json.loads((SAVED / "expected.json").read_text())
-    answers = cqa.load(folder).ask(expected["query"], k=99)
-    assert {a.entity: a.score for a in answers} == pytest.approx(expected[folder.name], abs=1e-4)
+    cqa.load(folder).save(tmp_path)
+    for path in folder, tmp_path:
+        answers = {a.entity: a.score for a in cqa.load(path).ask(expected["query"], k=99)}
+        assert answers == pytest.approx(expected[folder.name], abs=1e-4)
 
 
 class Mine(DistMult):
@@ -75,8 +77,8 @@ def test_damage_is_named(saved):
         (manifest, text.replace(b"Genetics", b"Genetick"), "altered"),
         (
             manifest,
-            text.replace(b'"format_version": 1', b'"format_version": 2'),
-            "format version 2",
+            text.replace(b'"format_version": 2', b'"format_version": 3'),
+            "format version 3",
         ),
     ):
         file.write_bytes(content)

@@ -1,21 +1,18 @@
-import math
 from collections import Counter
 from itertools import product
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyg_cqa.kernels import rules as kernel
 from pyg_cqa.nn.graph_evidence import GraphEvidence
 from tests.models import random_graph
 from tests.oracles import fact_tensor
 
 
-def edges_of(kg):
-    return {(h, r, t) for r, h, t in np.argwhere(fact_tensor(kg, "train")).tolist()}
+def edges_of(kg, facts="train"):
+    return {(h, r, t) for r, h, t in np.argwhere(fact_tensor(kg, facts)).tolist()}
 
 
 def paths(edges):
@@ -44,29 +41,3 @@ def test_mined_confidences_equal_a_count_of_paths(seed):
         zip(map(tuple, evidence.rules.tolist()), evidence.confidence.tolist(), strict=True)
     )
     assert found == pytest.approx({rule: c for rule, c in expected.items() if c > 0.01})
-
-
-@settings(max_examples=15)
-@given(st.integers(0, 999))
-def test_pair_features_equal_a_search(seed):
-    kg = random_graph(seed, 9, 2, 50)
-    edges, evidence = edges_of(kg), GraphEvidence(kg.adjacency(), 4)
-    rules = dict(
-        zip(map(tuple, evidence.rules.tolist()), evidence.confidence.tolist(), strict=True)
-    )
-    rows, every_path = list(product(range(9), range(4))), list(paths(edges))
-    expected = {}
-    for (i, (h, r)), t in product(enumerate(rows), range(9)):
-        if (h, r, t) in edges:
-            continue
-        fired = [(r2, rules.get((r, r1, r2), 0)) for *ends, r1, r2 in every_path if ends == [h, t]]
-        direct, two = [c for r2, c in fired if r2 < 0], [c for r2, c in fired if r2 >= 0]
-        joining = [e for e in range(4) if (h, e, t) in edges]
-        strengths = max(direct, default=0), max(two, default=0), sum(two)
-        features = [h == t, bool(joining) and h != t, *(math.log1p(100 * s) / 2 for s in strengths)]
-        expected |= {(i, t, f): float(value) for f, value in enumerate(features) if value}
-        expected |= {(i, t, kernel.NUM_EVIDENCE + e): 1.0 for e in joining}
-    items, values = evidence.of_pairs(*torch.tensor(rows).T)
-    found = dict(zip(map(tuple, items.tolist()), values.tolist(), strict=True))
-    assert len(found) == len(values)
-    assert found == pytest.approx(expected, rel=1e-5)

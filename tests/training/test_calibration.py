@@ -1,19 +1,23 @@
+import pickle
+
 import pytest
 import torch
 
+import pyg_cqa as cqa
 from pyg_cqa.kernels import SparseRows
 from pyg_cqa.nn import PosteriorCalibrator
 from pyg_cqa.training import Calibration, fit_posterior
 from pyg_cqa.training.held_out_sample import sample_held_out
+from tests.models import random_graph, small_recipe
 from tests.oracles import fact_tensor
 
 
 @torch.no_grad()
-def all_rows(predictor, calibrator):
+def all_rows(predictor, calibrator, *context):
     relation, head = torch.cartesian_prod(
         *map(torch.arange, (predictor.num_relations, predictor.num_nodes))
     ).T
-    rows = calibrator(predictor(head, relation), head, relation)
+    rows = calibrator(predictor(head, relation), head, relation, *context)
     return rows.view(predictor.num_relations, predictor.num_nodes, -1)
 
 
@@ -29,7 +33,8 @@ def test_fitting_and_answering_compute_the_same_probabilities(fitted, world):
     fitting = (
         sample.logits(rows.calibrator, torch.arange(len(sample.row))).sigmoid().clamp(max=0.999)
     )
-    answering = all_rows(rows.predictor, rows.calibrator)
+    context = rows.calibrator.evidence.context(world.adjacency("valid"), world.adjacency())
+    answering = all_rows(rows.predictor, rows.calibrator, context)
     torch.testing.assert_close(fitting, answering[edge], rtol=1e-3, atol=1e-9)
 
     assert torch.equal(sample.label, mask(world, "valid")[edge])
@@ -63,6 +68,43 @@ def test_a_few_held_out_facts_do_not_spoil_the_ranking(fitted, world, held_out):
     few = kg.triples("valid")[:: len(kg.triples("valid")) // held_out][:held_out]
     fit_posterior(predictor, calibrator, kg.with_splits(valid=few), Calibration())
     assert mrr() > before - 0.03
+
+
+def test_a_held_out_fact_is_no_evidence_for_itself():
+    """In a random graph nothing can be predicted, so a high score would be a leak."""
+    kg = random_graph(0, 150, num_facts=1500).without_test()
+    rows = cqa.fit(kg, preset=small_recipe(kg, "posterior"), device="cpu").model.rows
+    context = rows.calibrator.evidence.context(kg.adjacency("valid"), kg.adjacency())
+    chance = all_rows(rows.predictor, rows.calibrator, context)
+    assert chance[mask(kg, "valid")].mean() < 3 * chance[~mask(kg, "train+valid")].mean()
+
+
+def test_valid_facts_are_evidence_only_where_they_are_known():
+    """Random pairs are joined by two relations, so only a pair's other fact can predict one."""
+    pairs = torch.randperm(200 * 200, generator=torch.Generator().manual_seed(0))[:700]
+    first, second = (
+        torch.stack([pairs // 200, torch.full_like(pairs, r), pairs % 200], dim=1) for r in (0, 1)
+    )
+    splits = {
+        "train": torch.cat([first[:500], second[:500]]),
+        "valid": torch.cat([first[500:], second[500:650]]),
+        "test": second[650:],
+    }
+    kg = cqa.KnowledgeGraph([f"e{i}" for i in range(200)], ["a", "b"], splits)
+    reasoner = cqa.fit(kg, preset=small_recipe(kg, "posterior"), device="cpu")
+    for model in reasoner, pickle.loads(pickle.dumps(reasoner)):
+        known, unknown = (
+            model.evaluate(kg, shapes=["1p"], facts=facts).shapes["1p"]["mrr"]
+            for facts in ("train+valid", "train")
+        )
+        assert known > 0.8 and unknown < 0.15
+
+
+def test_rows_are_shared_only_between_models_with_the_same_evidence(fitted, world):
+    posterior, ckgc = fitted("posterior").model, fitted("ckgc").model
+    assert posterior.with_facts(world, "train+valid").rows is posterior.rows
+    assert posterior.with_facts(world, "train").rows is not posterior.rows
+    assert ckgc.with_facts(world, "train").rows is ckgc.rows
 
 
 def test_a_row_whose_tails_are_all_facts():
