@@ -12,10 +12,10 @@ from pyg_cqa.kernels.cpu import kernel
 from pyg_cqa.kernels.sparse_rows import SparseRows
 
 # These bound a row's work. What large groups have in common, the embeddings already know.
-MAX_GROUP_SIZE, MAX_GROUPS = 256, 32
+_MAX_GROUP_SIZE, _MAX_GROUPS = 256, 32
 # Added to a group's size, so that a rule seen once or twice is not trusted.
-SMOOTHING = 3
-MIN_CONFIDENCE = 0.02
+_SMOOTHING = 3
+_MIN_CONFIDENCE = 0.02
 
 
 class Groups(NamedTuple):
@@ -42,7 +42,7 @@ class Groups(NamedTuple):
         """The groups of a graph on the CPU."""
         key, start, stop, col = (t.numpy() for t in (graph.key, graph.start, graph.stop, graph.col))
         size = stop - start
-        rows = np.flatnonzero((size > 1) & (size <= MAX_GROUP_SIZE))
+        rows = np.flatnonzero((size > 1) & (size <= _MAX_GROUP_SIZE))
         rows = rows[np.argsort(size[rows].astype(np.int16), kind="stable")]
         return Groups(*_deal(rows, start, stop, col, graph.num_nodes), key, start, stop, col)
 
@@ -52,8 +52,8 @@ class Scratch(NamedTuple):
 
     best: np.ndarray  # [entities] The result. The caller sets it back to 0.
     reached: np.ndarray  # [entities] Where `best` is above 0.
-    count: np.ndarray  # [entities]
-    counted: np.ndarray  # [entities] Where `count` is above 0.
+    support: np.ndarray  # [entities]
+    counted: np.ndarray  # [entities] Where `support` is above 0.
     row_of: np.ndarray  # [entities] Each entity's row of the last relation, if it has one.
     seen: np.ndarray  # [rows]
 
@@ -81,7 +81,7 @@ def _deal(
     for row in rows:
         for member in col[start[row] : stop[row]]:
             ptr[member + 1] += 1
-    ptr = np.minimum(ptr, MAX_GROUPS).cumsum()
+    ptr = np.minimum(ptr, _MAX_GROUPS).cumsum()
     dealt, place = np.empty(ptr[-1], np.int32), ptr[:-1].copy()
     for row in rows:
         for member in col[start[row] : stop[row]]:
@@ -106,8 +106,8 @@ def by_similar_tails(head: int, relation: int, groups: Groups, scratch: Scratch)
             seen[group], support = True, 0
             for i in range(np.uint64(start[group]), np.uint64(stop[group])):
                 support += is_tail[np.uint32(col[i])]
-            confidence = np.float32(support / (stop[group] - start[group] + SMOOTHING))
-            if confidence > MIN_CONFIDENCE:
+            confidence = np.float32(support / (stop[group] - start[group] + _SMOOTHING))
+            if confidence > _MIN_CONFIDENCE:
                 for i in range(np.uint64(start[group]), np.uint64(stop[group])):
                     member = np.uint32(col[i])
                     if best[member] == 0:
@@ -127,7 +127,7 @@ def index_relation(relation: int, groups: Groups, scratch: Scratch) -> tuple[int
     n = len(groups.ptr) - 1
     first, last = np.searchsorted(groups.key, np.array([relation * n, relation * n + n]))
     for row in range(first, last):
-        if groups.stop[row] - groups.start[row] <= MAX_GROUP_SIZE:
+        if groups.stop[row] - groups.start[row] <= _MAX_GROUP_SIZE:
             scratch.row_of[groups.key[row] - relation * n] = row + 1
     return first, last
 
@@ -152,9 +152,9 @@ def by_similar_heads(
                     support[tail] += 1
         for k in range(distinct):
             tail = np.uint32(counted[k])
-            confidence = np.float32(support[tail] / (stop[group] - start[group] + SMOOTHING))
+            confidence = np.float32(support[tail] / (stop[group] - start[group] + _SMOOTHING))
             support[tail] = 0
-            if confidence > MIN_CONFIDENCE:
+            if confidence > _MIN_CONFIDENCE:
                 if best[tail] == 0:
                     reached[size] = tail
                     size += 1

@@ -110,9 +110,7 @@ def _search(
         itself = i < edges.ptr[h]
         t = h if itself else edges.tail[i]
         if state[t] == _UNSEEN:
-            state[t], touched[count] = _TOUCHED, t
-            found[t, SELF if itself else JOINED] = 1
-            count += 1
+            count, found[t, SELF if itself else JOINED] = _touch(t, state, touched, count), 1
     trust, last = np.zeros(num_types + 1, np.float32), 0  # By second step; NO_STEP is the last.
     while last < len(rules):
         first = last

@@ -67,7 +67,8 @@ class FuzzyModel(QueryModel):
     def pin(self, true: Tensor, false: Tensor) -> None:
         """From now on these ``[facts, 3]`` ids and their inverses score 1, and those score 0."""
         self.known = SparseRows.from_edges(*directed_edges(true), self.num_nodes)
-        self.rows.block(SparseRows.from_edges(*directed_edges(false), self.num_nodes))
+        blocked = SparseRows.from_edges(*directed_edges(false), self.num_nodes)
+        self.rows = self.rows.blocking(blocked)  # Other models may share the old rows.
 
     def executor(self, num_queries: int = 1) -> FuzzyExecutor:
         """An executor for one batch."""

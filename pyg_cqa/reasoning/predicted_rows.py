@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -52,6 +51,7 @@ class PredictedRows(torch.nn.Module):
         self.predictor, self.calibrator, self.settings = predictor, calibrator, settings
         self.num_nodes = predictor.num_nodes
         self._known = known
+        self._given: tuple[Calibrator, Callable[[Tensor, Tensor, Tensor], Tensor]] | None = None
         self.blocked: SparseRows | None = None
         self._cache: tuple[Any, RowCache] | None = None
         self._lock = threading.RLock()
@@ -72,14 +72,21 @@ class PredictedRows(torch.nn.Module):
                 self._cache = state, RowCache(self.num_nodes, budget, self.device)
             return self._cache[1]
 
-    @cached_property
+    @property
     def _calibrate(self) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-        return self.calibrator if self._known is None else self.calibrator.given(self._known)
+        if self._known is None:
+            return self.calibrator
+        if (given := self._given) is None or given[0] is not self.calibrator:
+            given = self._given = self.calibrator, self.calibrator.given(self._known)
+        return given[1]
 
-    def block(self, edges: SparseRows) -> None:
-        """From now on just these entries are 0. Changing them costs the cached rows."""
-        if self.blocked is None or not self.blocked.same_pattern(edges):
-            self.blocked = edges if len(edges.key) else None
+    def blocking(self, edges: SparseRows) -> "PredictedRows":
+        """Rows in which just these entries are 0. If that is a change, they have a new cache."""
+        if edges.same_pattern(self.blocked) if self.blocked else len(edges.key) == 0:
+            return self
+        other = PredictedRows(self.predictor, self.calibrator, self.settings, self._known)
+        other.blocked, other._given = edges if len(edges.key) else None, self._given
+        return other.train(self.training)
 
     def serves(self, other: "PredictedRows") -> bool:
         """Whether these rows are those of ``other``, which has the same parts and settings."""
@@ -99,9 +106,7 @@ class PredictedRows(torch.nn.Module):
         return super().train(mode)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = self.__dict__ | {"_cache": None, "_lock": None}
-        state.pop("_calibrate", None)
-        return state
+        return self.__dict__ | {"_cache": None, "_lock": None, "_given": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_lock": threading.RLock()})

@@ -103,8 +103,8 @@ def sample_held_out(
         appeal = (0.75 * log_share).clamp_(min=-45).exp_()
         appeal[items[:, 0], items[:, 1]] += 1 / (1 + torch.bincount(items[:, 0])[items[:, 0]])
         appeal[calibrator.graph_on(device).gather(h, r)] = appeal[positive] = 0
-        budget = _TAILS_PER_ROW + _TAILS_PER_EDGE * torch.bincount(positive[0], minlength=len(h))
-        appeal, budget = appeal.cpu(), budget.cpu().numpy()
+        num_held_out = held_out.count(h, r).cpu().numpy()
+        appeal, budget = appeal.cpu(), _TAILS_PER_ROW + _TAILS_PER_EDGE * num_held_out
         drawn = sample_entries(appeal.numpy(), appeal.sum(dim=1).numpy(), budget, phase[block])
         row, tail, chance = (torch.from_numpy(part).to(device) for part in drawn)
         label = torch.arange(len(row) + len(positive[0]), device=device) >= len(row)

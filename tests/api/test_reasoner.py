@@ -100,6 +100,16 @@ def test_added_and_retracted_facts_are_pinned_and_saved(fitted, method, tmp_path
     assert not reasoner.ask("?p where field(?p, Ecology)", candidates=[new])[0].known
 
 
+def test_edits_stay_with_their_reasoner_though_rows_are_shared(fitted, world):
+    first = copy.deepcopy(fitted("posterior"))
+    second = cqa.Reasoner(world, first.model.with_facts(world, "train+valid"))
+    guess, other = first.ask(GENETICISTS, k=2, new_only=True)
+    first.retract_facts([(guess.entity, "field", "Genetics")])
+    second.add_facts([(other.entity, "field", "Genetics")])
+    assert first.ask(GENETICISTS, candidates=[guess])[0].score == 0
+    assert second.ask(GENETICISTS, candidates=[guess])[0].score == pytest.approx(guess.score)
+
+
 def test_evaluation_maps_other_ids_by_name_and_refuses_other_names(fitted, world):
     n, r = world.num_nodes, world.num_relations
     flipped = cqa.KnowledgeGraph(

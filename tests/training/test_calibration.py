@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import pytest
@@ -105,6 +106,15 @@ def test_rows_are_shared_only_between_models_with_the_same_evidence(fitted, worl
     assert posterior.with_facts(world, "train+valid").rows is posterior.rows
     assert posterior.with_facts(world, "train").rows is not posterior.rows
     assert ckgc.with_facts(world, "train").rows is ckgc.rows
+
+
+def test_a_replaced_calibrator_is_the_one_that_answers(fitted, world):
+    model, shape, ids = copy.deepcopy(fitted("posterior").model), cqa.query.Shape.of("1p"), [[0, 0]]
+    before = model.score(shape, torch.tensor(ids))
+    model.rows.calibrator = PosteriorCalibrator(world.adjacency(), world.num_edge_types)
+    after = model.score(shape, torch.tensor(ids))
+    assert not torch.equal(after, before)
+    assert torch.equal(after, copy.deepcopy(model).score(shape, torch.tensor(ids)))
 
 
 def test_a_row_whose_tails_are_all_facts():
