@@ -19,7 +19,8 @@ def run_jobs(folder):
         recipe = replace(
             recipe,
             pretraining=(replace(recipe.pretraining[0], epochs=4),),
-            calibration=Calibration(steps=10),
+            # Rounding changes a few drawn edges, and with them every minibatch; so use none.
+            calibration=Calibration(steps=10, batch_size=10**6),
             adaptation=Adaptation(2, batch_size=199, learning_rate=0.01),
             q2t=replace(recipe.q2t, steps=4),
         )
